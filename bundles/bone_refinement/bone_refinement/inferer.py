@@ -1,0 +1,55 @@
+"""The two networks' passes over their tiles, and the merge onto the scan's grid."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from bone_refinement.planning import Plan
+from cmf_common.blocks import device_of
+from cmf_common.chances import BONES, as_bytes, labels_on, volume_ml
+from cmf_common.grid import Grid, Window
+from cmf_common.runner import Data
+from cmf_common.volume import Volume
+
+
+@dataclass
+class TileInferer:
+    """Each tile is run with `halo` voxels around it. In its crops the thin-bone network can add midface, but take none."""
+
+    halo: int
+    multiple: int
+
+    def __call__(self, plan: Plan, network: nn.ModuleDict) -> dict[int, Volume]:
+        bones = {label: Volume.empty(plan.grid) for label in BONES}
+        for tile in plan.tiles:
+            bones[1].voxels[tile], bones[2].voxels[tile] = self._chances(plan, tile, network["surface"])
+        for crop in plan.thin_crops:
+            midface = bones[1].voxels[crop]
+            np.maximum(midface, self._chances(plan, crop, network["thin_bone"])[0], out=midface)
+        return bones
+
+    def _chances(self, plan: Plan, window: Window, network: nn.Module) -> np.ndarray:
+        core = plan.grid.cropped(window)
+        shape = -(-(np.array(core.shape) + 2 * self.halo) // self.multiple) * self.multiple
+        before = (shape - core.shape) // 2
+        grid = Grid.aligned(core.to_world(-before), shape, core.spacing_mm)
+        coarse = (torch.from_numpy(chance.resampled(grid, as_float=True).voxels) / 255 for chance in plan.coarse.values())
+        logits = network(torch.stack([plan.scan.sample(grid), *coarse])[None].to(device_of(network)))[0]
+        inner = tuple(slice(start, start + size) for start, size in zip(before, core.shape, strict=True))
+        return as_bytes(logits[:, *inner].contiguous().softmax(dim=0)[1:])
+
+
+class StoreBones:
+    """Where nothing was refined, the coarse bones stand."""
+
+    def __call__(self, data: Data) -> Data:
+        case, bones = data["case"], data["pred"] or data["coarse"]
+        case.results.put_volume("bones.nii.gz", labels_on(case.grid, bones))
+        for label, chance in bones.items():
+            entry = case.results.summary["bones"][BONES[label]]
+            entry |= {"volume_ml": volume_ml(chance), "spacing_mm": round(float(chance.grid.spacing_mm[0]), 2)}
+        return data

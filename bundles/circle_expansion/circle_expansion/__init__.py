@@ -1,0 +1,1 @@
+"""A tracing becomes a tube (the canal paper, section 4.1)."""

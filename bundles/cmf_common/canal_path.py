@@ -1,0 +1,128 @@
+"""One unbroken canal from a network's probabilities."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial import KDTree
+from skimage.graph import MCP_Geometric
+
+from cmf_common.cases import Case
+from cmf_common.chances import HALF, labels_on, pieces, volume_ml
+from cmf_common.grid import Grid
+from cmf_common.sides import Side
+from cmf_common.tubes import arc_lengths_mm, draw_tube
+from cmf_common.volume import Volume
+
+
+@dataclass(frozen=True)
+class CanalPath:
+    chance: Volume  # bytes, and zero away from the path
+    line_mm: np.ndarray
+    evidence: np.ndarray  # the network's probability at each point of the line
+    bridged_mm: list[np.ndarray]  # stretches of the line where the network saw no canal
+
+    @property
+    def length_mm(self) -> float:
+        return float(arc_lengths_mm(self.line_mm)[-1])
+
+    def doubts(self) -> list[str]:
+        bridged_mm = sum(arc_lengths_mm(stretch)[-1] for stretch in self.bridged_mm)
+        return [f"{bridged_mm:.0f} mm of it is bridged without evidence"] if bridged_mm > 2 else []
+
+
+@dataclass
+class PathFinder:
+    """Joins the pieces that the network saw by the cheapest path, and drops whatever lies off that path."""
+
+    seen_above: float
+    smallest_piece_mm3: float
+    longest_bridge_mm: float
+    core_radius_mm: float
+    widest_radius_mm: float
+
+    def __call__(self, chance: Volume, allowed: np.ndarray) -> CanalPath | None:
+        """`chance` holds probabilities from 0 to 1; the path stays within `allowed`."""
+        seen = (chance.voxels > self.seen_above) & allowed
+        if (box := Volume(seen, chance.grid).box()) is None:
+            return None
+        window = chance.grid.window(box.grown(5))
+        chance = Volume(chance.voxels[window] * allowed[window], chance.grid.cropped(window))
+        chain = self._chain(Volume(seen[window], chance.grid))
+        if chain is None:
+            return None
+        path_ijk = self._cheapest_path(chance, allowed[window], chain)
+        if path_ijk is None:
+            return None
+        line_mm = ndimage.gaussian_filter1d(chance.grid.to_world(path_ijk), 2, axis=0, mode="nearest")
+        evidence = chance.voxels[tuple(path_ijk.T)]
+        bridged = [line_mm[run] for run in ndimage.find_objects(ndimage.label(evidence <= self.seen_above)[0])]
+        return CanalPath(self._around(chance, line_mm), line_mm, evidence, [line for line in bridged if len(line) > 1])
+
+    def _chain(self, seen: Volume) -> np.ndarray | None:
+        """The voxel indices of the largest piece, and of each other piece that a bridge can reach from those taken."""
+        numbers, sizes = pieces(seen.voxels)
+        large = [number for number in np.argsort(-sizes) if sizes[number] * seen.grid.voxel_mm3 >= self.smallest_piece_mm3]
+        if not large:
+            return None
+        taken, *others = (np.argwhere(numbers == number) for number in large)
+        while others:
+            gaps = [KDTree(taken).query(other)[0].min() for other in others]
+            if min(gaps) * seen.grid.spacing_mm[0] > self.longest_bridge_mm:
+                break
+            taken = np.vstack([taken, others.pop(int(np.argmin(gaps)))])
+        return taken
+
+    def _cheapest_path(self, chance: Volume, allowed: np.ndarray, chain_ijk: np.ndarray) -> np.ndarray | None:
+        """From the front end of the chain to its back end."""
+        centred = chain_ijk - chain_ijk.mean(axis=0)
+        axis = np.linalg.svd(centred, full_matrices=False)[2][0]
+        along = centred @ axis * np.sign(axis[1] + axis[2] or 1)
+        weight = chance.voxels[tuple(chain_ijk.T)]
+        start, end = (tuple(chain_ijk[np.argmax(weight * cap)]) for cap in (along < along.min() + 2, along > along.max() - 2))
+        smooth = ndimage.gaussian_filter(chance.voxels, 1)
+        search = MCP_Geometric(np.where(allowed, 0.05 - np.log(smooth.clip(1e-6, 1)), -1))
+        return np.array(search.traceback(end)) if np.isfinite(search.find_costs([start], [end])[0][end]) else None
+
+    def _around(self, chance: Volume, line_mm: np.ndarray) -> Volume:
+        core, reach = Volume.empty(chance.grid), Volume.empty(chance.grid)
+        draw_tube(core, line_mm, self.core_radius_mm)
+        draw_tube(reach, line_mm, self.widest_radius_mm)
+        values = np.maximum(chance.voxels * reach.voxels * 255, core.voxels * 255).astype(np.uint8)
+        numbers, sizes = pieces(values > HALF)
+        values[(numbers != sizes.argmax()) & (numbers > 0)] = 0
+        return Volume(values, chance.grid)
+
+
+def resolution_doubts(scan: Grid, sharp_below_mm: float) -> list[str]:
+    step_mm = scan.spacing_mm.max()
+    return [f"voxels of {step_mm:.1f} mm show a canal poorly"] if step_mm > sharp_below_mm else []
+
+
+def store_canals(case: Case, paths: dict[Side, CanalPath], doubts: dict[Side, list[str]]) -> None:
+    """Write `canal.nii.gz` and each side's status. A side without a path is absent, for the reason in its doubts."""
+    labels = labels_on(case.grid, {side: path.chance for side, path in paths.items()})
+    for side in Side:
+        if path := paths.get(side):
+            draw_tube(labels, path.line_mm, 0.4, side)  # keeps it unbroken between thick slices
+            _drop_specks(labels, path, side)
+            case.results.report(
+                "canal",
+                side.name.lower(),
+                path.doubts() + doubts[side],
+                length_mm=round(path.length_mm, 1),
+                volume_ml=volume_ml(path.chance),
+                bridged_mm=[stretch[[0, -1]].round(1).tolist() for stretch in path.bridged_mm],
+            )
+        else:
+            case.results.report("canal", side.name.lower(), doubts[side], absent=True)
+    case.results.put_volume("canal.nii.gz", labels)
+
+
+def _drop_specks(labels: Volume, path: CanalPath, side: Side) -> None:
+    """Resampling can cut a few voxels loose from the canal."""
+    part = labels.voxels[labels.grid.window(path.chance.grid.box)]
+    numbers, sizes = pieces(part == side)
+    part[(numbers > 0) & (numbers != sizes.argmax())] = 0

@@ -1,0 +1,53 @@
+"""From a `HeatmapNet` to landmarks.
+
+Each landmark's map is one distribution over all its cells and one more outcome, "absent", whose logit is 0. So close
+neighbours do not compete, as they would in the paper's single softmax, and a missing landmark has an answer.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from cmf_common.blocks import device_of
+from cmf_common.grid import Grid
+from cmf_common.landmarks import GROUPS, MIRROR, Landmark, Landmarks, Status, rows
+
+
+def predict_heatmaps(image: torch.Tensor, network: nn.Module, group: str) -> torch.Tensor:
+    """(landmarks, x/2, y/2, z/2) logits for an (x, y, z) image: the mean of those for it and for its mirror image."""
+    chosen = rows(GROUPS[group])
+    image = image.to(device_of(network))[None, None]
+    mirrored = network(image.flip(2))[0, (MIRROR[chosen] - chosen[0]).tolist()].flip(1)
+    return mirrored.add_(network(image)[0]).div_(2)
+
+
+@dataclass
+class HeatmapDecoder:
+    """A landmark's confidence is the probability within `reach` cells of its peak; its position is their centroid."""
+
+    found_above: float
+    absent_below: float
+    reach: int = 2
+
+    def __call__(self, logits: torch.Tensor, group: str, grid: Grid, field: Grid) -> Landmarks:
+        """`grid` is that of the network's input. Nothing is placed outside `field`, the scan's grid."""
+        cells = grid.binned(2)
+        return {name: self._decode(one, cells, field) for name, one in zip(GROUPS[group], logits.contiguous(), strict=True)}
+
+    def _decode(self, logits: torch.Tensor, cells: Grid, field: Grid) -> Landmark:
+        peak = np.unravel_index(int(logits.argmax()), logits.shape)
+        window = tuple(slice(max(n - self.reach, 0), min(n + self.reach + 1, size)) for n, size in zip(peak, logits.shape, strict=True))
+        total = nn.functional.softplus(logits.clamp(min=-60).flatten().logsumexp(0))
+        chances = (logits[window] - total).double().exp().cpu().numpy()
+        confidence = float(chances.sum())
+        if confidence >= self.absent_below:
+            centroid = np.indices(chances.shape).reshape(3, -1) @ chances.ravel() / confidence
+            position_mm = cells.cropped(window).to_world(centroid)
+            if field.contains(position_mm):
+                status = Status.FOUND if confidence >= self.found_above else Status.UNCERTAIN
+                return Landmark.at(position_mm, confidence, status)
+        return Landmark(confidence=round(confidence, 3))

@@ -1,0 +1,84 @@
+"""3D Slicer's markups: `.mrk.json` and `.fcsv`."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cmf_common.errors import InputError
+from cmf_common.landmarks import NAMES, Landmarks
+from cmf_common.tables import coordinates, read_text, split_row
+
+_SCHEMA = (
+    "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/"
+    "markups-schema-v1.0.3.json#"
+)
+_TO_LPS = {"LPS": (1, 1, 1), "1": (1, 1, 1), "RAS": (-1, -1, 1), "0": (-1, -1, 1)}
+
+
+def write_landmark_markups(landmarks: Landmarks, path: Path) -> None:
+    points = []
+    for name in NAMES:
+        point = landmarks.get(name)
+        placed = {"position": point.position_mm} if point and point.position_mm else {"positionStatus": "undefined"}
+        points.append({"label": name, "description": point.status if point else "absent", **placed})
+    _write([("Fiducial", points)], path)
+
+
+def write_curves(lines_mm: list[np.ndarray], path: Path) -> None:
+    _write([("Curve", [{"position": point} for point in line.round(2).tolist()]) for line in lines_mm], path)
+
+
+def _write(markups: list[tuple[str, list[dict[str, Any]]]], path: Path) -> None:
+    entries = [{"type": kind, "coordinateSystem": "LPS", "controlPoints": points} for kind, points in markups]
+    path.write_text(json.dumps({"@schema": _SCHEMA, "markups": entries}, indent=1), "utf-8")
+
+
+def read_points(path: Path) -> np.ndarray:
+    """(n, 3) LPS positions of all placed control points."""
+    points = _read_fcsv(path) if path.suffix.lower() == ".fcsv" else _read_json(path)
+    return np.array(points, float).reshape(-1, 3)
+
+
+def _to_lps(system: object, path: Path) -> np.ndarray:
+    if (signs := _TO_LPS.get(str(system).strip().upper())) is None:
+        raise InputError(f"{path}: the coordinate system is {system!r}; expected LPS or RAS")
+    return np.array(signs, float)
+
+
+def _read_json(path: Path) -> list[np.ndarray]:
+    points = []
+    try:
+        for markup in json.loads(read_text(path))["markups"]:
+            if markup.get("type") not in ("Curve", "Fiducial", "Line"):
+                raise InputError(f"{path}: holds a markup of type {markup.get('type')!r}; expected curves or points")
+            scale = _to_lps(markup.get("coordinateSystem", "LPS"), path)  # the schema's default
+            units = markup.get("coordinateUnits", "mm")
+            scale *= {"mm": 1, "um": 0.001}[units if isinstance(units, str) else units[0]]
+            for point in markup.get("controlPoints", []):
+                if point.get("positionStatus", "defined") == "defined":
+                    points.append(scale * coordinates([str(value) for value in point["position"]], str(path)))
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"{path}: not a Slicer markups file ({type(error).__name__}: {error})") from error
+    return points
+
+
+def _read_fcsv(path: Path) -> list[np.ndarray]:
+    text = read_text(path)
+    system = re.search(r"#\s*CoordinateSystem\s*=\s*(\w+)", text, re.IGNORECASE)
+    if not system:
+        raise InputError(f"{path}: no '# CoordinateSystem =' line, so left and right are unknown")
+    signs, points = _to_lps(system[1], path), []
+    header = re.search(r"#\s*columns\s*=\s*(.*)", text, re.IGNORECASE)
+    columns = re.findall(r"\w+", header[1].lower()) if header else ["id", "x", "y", "z"]
+    if not set("xyz") <= set(columns):
+        raise InputError(f"{path}: the '# columns =' line lacks x, y or z")
+    for number, line in enumerate(text.splitlines(), 1):
+        if line.strip(' ,;\t"') and not line.lstrip(' "').startswith("#"):
+            row = dict(zip(columns, max((split_row(line, mark) for mark in ";\t,"), key=len), strict=False))
+            points.append(signs * coordinates([row.get(axis, "") for axis in "xyz"], f"{path}, line {number}"))
+    return points

@@ -1,0 +1,109 @@
+"""A case's output folder: what earlier bundles left there, and what this run will write."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from cmf_common.errors import InputError
+from cmf_common.files import replacing
+from cmf_common.landmark_files import read_landmarks, write_landmarks
+from cmf_common.landmarks import NAMES, Landmark, Landmarks, Status
+from cmf_common.markups import write_landmark_markups
+from cmf_common.scans import read_volume, write_nifti
+from cmf_common.tables import read_text
+from cmf_common.volume import Volume
+
+FORMAT = 1
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Results:
+    """Results stay in memory until `save`, so the chain hands them on without touching the disk."""
+
+    def __init__(self, folder: Path, scan_hash: str) -> None:
+        self.folder = folder
+        self.summary: dict[str, Any] = {"format": FORMAT, "scan_sha256": scan_hash}
+        self._volumes: dict[str, Callable[[], Volume]] = {}
+        self._landmarks: Landmarks | None = None
+        if (path := folder / "summary.json").exists():
+            try:
+                self.summary = json.loads(read_text(path))
+                same_scan = self.summary["scan_sha256"] == scan_hash
+            except (ValueError, KeyError, TypeError) as error:
+                raise InputError(f"{path}: not a cmfkit summary; move it, or choose another output folder") from error
+            if not same_scan:
+                raise InputError(f"{folder}: holds the results of another scan; choose another output folder")
+
+    def volume(self, name: str) -> Volume | None:
+        if name in self._volumes:
+            return self._volumes[name]()
+        return read_volume(self.folder / name) if self._stored(name) else None
+
+    def put_volume(self, name: str, volume: Volume | Callable[[], Volume]) -> None:
+        """A function is only called if no later stage replaces the volume."""
+        self._volumes[name] = volume if callable(volume) else lambda: volume
+
+    def landmarks(self) -> Landmarks | None:
+        if self._landmarks is None and self._stored("landmarks.csv"):
+            return read_landmarks(self.folder / "landmarks.csv")
+        return self._landmarks
+
+    def put_landmarks(self, landmarks: Landmarks) -> None:
+        self._landmarks = (self.landmarks() or dict.fromkeys(NAMES, Landmark())) | landmarks
+        statuses = [point.status for point in self._landmarks.values()]
+        self.summary["landmarks"] = {status: statuses.count(status) for status in Status}
+
+    def report(self, group: str, name: str, doubts: list[str], absent: bool = False, **measurements: Any) -> None:
+        """A structure is found only if there is no doubt about it; the doubts become its reason."""
+        status = Status.ABSENT if absent else Status.UNCERTAIN if doubts else Status.FOUND
+        reason = {"reason": "; ".join(doubts)} if doubts else {}
+        self.summary.setdefault(group, {})[name] = {"status": status, **reason, **measurements}
+
+    def describe(self) -> str:
+        """One line for each structure, and one for the landmarks."""
+        lines = [
+            f"  {name if group == 'bones' else name + ' canal'}: {entry['status']}"
+            + (f" ({entry['reason']})" if "reason" in entry else "")
+            for group in ("bones", "canal")
+            for name, entry in self.summary.get(group, {}).items()
+        ]
+        if counts := self.summary.get("landmarks"):
+            lines.append("  landmarks: " + ", ".join(f"{count} {status}" for status, count in counts.items()))
+        return "\n".join(lines)
+
+    def save(self) -> None:
+        """Every file is written under a draft name before any takes its own, and the summary comes last."""
+        writers: dict[str, Callable[[Path], None]] = {name: partial(self._write_volume, name) for name in self._volumes}
+        if self._landmarks is not None:
+            writers["landmarks.csv"] = partial(write_landmarks, self._landmarks)
+            writers["landmarks.mrk.json"] = partial(write_landmark_markups, self._landmarks)
+        hashes = self.summary.setdefault("files", {})
+        for name in writers:
+            if (path := self.folder / name).exists() and sha256(path) != hashes.get(name):
+                raise InputError(f"{path}: was edited or is not cmfkit's; move it, or choose another output folder")
+        try:
+            with ExitStack() as stack, ThreadPoolExecutor() as pool:
+                summary = stack.enter_context(replacing(self.folder / "summary.json"))
+                drafts = {name: stack.enter_context(replacing(self.folder / name)) for name in writers}
+                list(pool.map(lambda name: writers[name](drafts[name]), writers))
+                hashes |= {name: sha256(draft) for name, draft in drafts.items()}
+                summary.write_text(json.dumps(self.summary, indent=2) + "\n", "utf-8")
+        except OSError as error:
+            raise InputError(f"{self.folder}: the results cannot be written ({error.strerror})") from error
+
+    def _stored(self, name: str) -> bool:
+        return name in self.summary.get("files", {}) and (self.folder / name).exists()
+
+    def _write_volume(self, name: str, path: Path) -> None:
+        write_nifti(self._volumes[name](), path)

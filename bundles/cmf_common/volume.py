@@ -1,0 +1,88 @@
+"""Voxels on a grid, and their resampling."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+from scipy import ndimage
+
+from cmf_common.grid import Box, Grid, Window
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """`voxels[i, j, k]` lies at `grid.to_world((i, j, k))`."""
+
+    voxels: np.ndarray
+    grid: Grid
+
+    @classmethod
+    def empty(cls, grid: Grid) -> Volume:
+        """A label map of zeros, in the memory order of image files."""
+        return cls(np.zeros(grid.shape, np.uint8, order="F"), grid)
+
+    @classmethod
+    def from_itk(cls, image: sitk.Image) -> Volume:
+        affine = np.eye(4)
+        affine[:3, :3] = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
+        affine[:3, 3] = image.GetOrigin()
+        return cls(sitk.GetArrayFromImage(image).T, Grid(image.GetSize(), affine))
+
+    def to_itk(self) -> sitk.Image:
+        image = sitk.GetImageFromArray(self.voxels.T.view(np.uint8) if self.voxels.dtype == bool else self.voxels.T)
+        origin, spacing, direction = _itk_geometry(self.grid)
+        image.SetOrigin(origin)
+        image.SetSpacing(spacing)
+        image.SetDirection(direction)
+        return image
+
+    def cropped(self, window: Window) -> Volume:
+        return Volume(self.voxels[window], self.grid.cropped(window))
+
+    def mask(self, label: int) -> Volume:
+        return Volume(self.voxels == label, self.grid)
+
+    def points_mm(self) -> np.ndarray:
+        """(n, 3) centres of the voxels that are not zero."""
+        window = occupied_window(self.voxels)
+        return self.grid.cropped(window).to_world(np.argwhere(self.voxels[window]))
+
+    def box(self) -> Box | None:
+        """A box around the voxels that are not zero."""
+        grid = self.grid.cropped(occupied_window(self.voxels))
+        return grid.box if all(grid.shape) else None
+
+    def at(self, points_mm: np.ndarray) -> np.ndarray:
+        """Linearly interpolated values at (n, 3) points; the edge continues outward."""
+        ijk = self.grid.to_index(points_mm).T
+        return ndimage.map_coordinates(self.voxels, ijk, output=np.float32, order=1, mode="nearest")
+
+    def resampled(self, grid: Grid, fill: float = 0, nearest: bool = False, as_float: bool = False) -> Volume:
+        """This volume on `grid`, in its own type or as float32. Only the voxels that `grid` overlaps are touched."""
+        dtype = np.float32 if as_float else self.voxels.dtype
+        source = self.cropped(self.grid.window(grid.box.grown(float(grid.spacing_mm.max()))))
+        if source.voxels.size == 0:
+            return Volume(np.full(grid.shape, fill, dtype), grid)
+        method = sitk.sitkNearestNeighbor if nearest else sitk.sitkLinear
+        pixel = sitk.sitkFloat32 if as_float else sitk.sitkUnknown
+        image = sitk.Resample(source.to_itk(), grid.shape, sitk.Transform(), method, *_itk_geometry(grid), fill, pixel)
+        return Volume(sitk.GetArrayFromImage(image).T.view(dtype), grid)
+
+    def binned_toward(self, spacing_mm: float) -> Volume:
+        """Block means, with blocks no larger than `spacing_mm`: the step that keeps downsampling from aliasing."""
+        factors = np.clip(np.floor(spacing_mm / self.grid.spacing_mm + 0.1), 1, self.grid.shape).astype(int)
+        return Volume.from_itk(sitk.BinShrink(self.to_itk(), factors.tolist())) if factors.max() > 1 else self
+
+
+def occupied_window(voxels: np.ndarray) -> Window:
+    """The smallest slices around the voxels that are not zero; empty slices if there is none."""
+    plane = voxels.any(axis=2)
+    hits = [np.flatnonzero(line) for line in (plane.any(axis=1), plane.any(axis=0), voxels.any(axis=(0, 1)))]
+    return tuple(slice(int(hit[0]), int(hit[-1]) + 1) if hit.size else slice(0, 0) for hit in hits)
+
+
+def _itk_geometry(grid: Grid) -> tuple[list[float], list[float], list[float]]:
+    direction = grid.affine[:3, :3] / grid.spacing_mm
+    return grid.affine[:3, 3].tolist(), grid.spacing_mm.tolist(), direction.ravel().tolist()

@@ -1,0 +1,32 @@
+"""Training patches with a tracing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from cmf_common.blocks import corners_in
+from cmf_common.grid import Grid
+from cmf_common.training.example import Example
+from cmf_common.training.patches import Patch, pick
+from cmf_common.tubes import evenly
+from deep_label_expansion.tracing_channel import tracing_channel, tracing_frame
+
+
+@dataclass
+class TracedSampler:
+    shape: Sequence[int]
+    spacing_mm: float
+
+    def __call__(self, example: Example, rng: np.random.Generator) -> Patch | None:
+        lines_mm = example.tracings_mm()
+        if not lines_mm or not len(example.canal_points_mm()):
+            return None
+        line_mm = lines_mm[rng.integers(len(lines_mm))]
+        grid = Grid.centred(pick(evenly(line_mm, 1), 6, rng), self.shape, self.spacing_mm)
+        view = example.view(grid)
+        image = torch.stack([view.image, tracing_channel([line_mm], grid).to(view.image.device)])
+        return {"image": image, "label": view.canal.clamp(max=1), "corners": corners_in(tracing_frame(line_mm), grid)}

@@ -1,0 +1,25 @@
+"""How the network is shown a tracing, in training and in use."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from cmf_common.grid import Box, Grid
+from cmf_common.tubes import draw_tube
+from cmf_common.volume import Volume
+
+LINE_RADIUS_MM = 0.6
+
+
+def tracing_channel(lines_mm: list[np.ndarray], grid: Grid) -> torch.Tensor:
+    """1 on the lines and 0 elsewhere."""
+    channel = Volume.empty(grid)
+    for line_mm in lines_mm:
+        draw_tube(channel, line_mm, LINE_RADIUS_MM)
+    return torch.from_numpy(channel.voxels).float()
+
+
+def tracing_frame(line_mm: np.ndarray) -> Box:
+    """The box that positions are relative to: that of one side's line, since a scan may have only one."""
+    return Box.around(line_mm).grown(10)

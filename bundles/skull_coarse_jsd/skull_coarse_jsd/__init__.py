@@ -1,0 +1,1 @@
+"""Coarse bones, and the bone and face landmarks (SkullEngine, section 2.1)."""

@@ -1,0 +1,72 @@
+"""From the joint prediction to landmarks and coarse bones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import ndimage
+
+from cmf_common.chances import BONES, HALF, as_bytes, coarse_file, labels_on, pieces, volume_ml
+from cmf_common.heatmaps import HeatmapDecoder
+from cmf_common.landmarks import GROUPS, Landmark, Status
+from cmf_common.runner import Data
+from cmf_common.volume import Volume
+
+
+@dataclass
+class DecodeLandmarks:
+    decoder: HeatmapDecoder
+
+    def __call__(self, data: Data) -> Data:
+        grid, landmarks = data["grid"].cropped(data["pred"].window), {}
+        for group, logits in data["pred"].heatmaps.items():
+            landmarks |= self.decoder(logits, group, grid, data["case"].grid)
+        return data | {"landmarks": landmarks}
+
+
+@dataclass
+class DecodeBones:
+    """Drops pieces under `smallest_share` of a bone's largest, and a bone whose largest is under `smallest_ml`."""
+
+    smallest_share: list[float]
+    smallest_ml: float
+
+    def __call__(self, data: Data) -> Data:
+        grid, bones = data["grid"], {}
+        for label, chance, share in zip(BONES, as_bytes(data["pred"].bones), self.smallest_share, strict=True):
+            numbers, sizes = pieces(chance > HALF)
+            large = (sizes >= share * sizes.max()) & (sizes.max() * grid.voxel_mm3 >= 1000 * self.smallest_ml)
+            near = ndimage.maximum_filter(large[numbers], 5) & (large[numbers] | (numbers == 0))
+            bones[label] = Volume(chance * near, grid)
+        return data | {"bones": bones}
+
+
+@dataclass
+class StoreCoarse:
+    """With fewer than `fewest_landmarks` bone landmarks found, nothing confirms that the scan is an upright head."""
+
+    fewest_landmarks: int
+    sure_above: float
+
+    def __call__(self, data: Data) -> Data:
+        case, bones, landmarks = data["case"], data["bones"], data["landmarks"]
+        found = sum(landmarks[name].status is Status.FOUND for name in GROUPS["bone"])
+        for label, chance in bones.items():
+            inside = chance.voxels[chance.voxels > HALF] / 255
+            doubts = self._doubts(inside, found) if inside.size else ["none was seen in the scan"]
+            case.results.report("bones", BONES[label], doubts, absent=not inside.size, volume_ml=volume_ml(chance))
+            case.results.put_volume(coarse_file(label), chance)
+        case.results.put_volume("bones.nii.gz", partial(labels_on, case.grid, bones))
+        if not any(chance.voxels.any() for chance in bones.values()):
+            landmarks = dict.fromkeys(landmarks, Landmark())
+        case.results.put_landmarks(landmarks)
+        return data
+
+    def _doubts(self, inside: np.ndarray, found: int) -> list[str]:
+        checks = {
+            f"only {found} bone landmarks were found to confirm an upright head": found < self.fewest_landmarks,
+            "the network is unsure of much of it": inside.mean() < self.sure_above,
+        }
+        return [doubt for doubt, applies in checks.items() if applies]

@@ -1,0 +1,1 @@
+"""The tooth landmarks, in a crop placed by the bone landmarks (SkullEngine, section 2.2)."""

@@ -1,0 +1,68 @@
+"""Inference: the crop, the network's pass and the decoding."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import nn
+
+from cmf_common.errors import InputError
+from cmf_common.grid import Box, Grid
+from cmf_common.heatmaps import HeatmapDecoder, predict_heatmaps
+from cmf_common.landmarks import GROUPS, Landmark, Status, paired, positions, rows
+from cmf_common.runner import Data
+
+
+@dataclass
+class CropToTeeth:
+    """A crop around those `anchors` that were placed, at least `least_size_mm` large. With none, there is no crop."""
+
+    anchors: list[str]
+    margin_mm: float
+    least_size_mm: list[float]
+    spacing_mm: float
+    multiple: int
+
+    def __call__(self, data: Data) -> Data:
+        case = data["case"]
+        if (landmarks := case.results.landmarks()) is None:
+            raise InputError(f"{case.job.folder}: no bone landmarks; run skull_coarse_jsd first, with the same --output_dir")
+        anchors_mm = positions(landmarks)[rows(paired(*self.anchors))]
+        anchors_mm = anchors_mm[np.isfinite(anchors_mm[:, 0])]
+        if not len(anchors_mm):
+            return data
+        box = Box.around(anchors_mm).grown(self.margin_mm)
+        half_mm = np.maximum(box.size_mm, self.least_size_mm) / 2
+        grid = Grid.covering(Box(box.centre_mm - half_mm, box.centre_mm + half_mm), self.spacing_mm, self.multiple)
+        return data | {"image": case.scan.sample(grid), "grid": grid}
+
+
+class ToothInferer:
+    def __call__(self, image: torch.Tensor, network: nn.Module) -> torch.Tensor:
+        return predict_heatmaps(image, network, "tooth")
+
+
+@dataclass
+class DecodeTeeth:
+    """A point with nothing as dense as `tooth_above` within `tooth_within_mm` is on no tooth, and is dropped."""
+
+    decoder: HeatmapDecoder
+    tooth_above: float
+    tooth_within_mm: float
+    sharp_below_mm: float
+
+    def __call__(self, data: Data) -> Data:
+        case, landmarks = data["case"], dict.fromkeys(GROUPS["tooth"], Landmark())
+        if data["pred"] is not None:
+            for name, point in self.decoder(data["pred"], "tooth", data["grid"], case.grid).items():
+                if point.position_mm and self._on_tooth(data, np.array(point.position_mm)):
+                    blurred = case.grid.spacing_mm.max() > self.sharp_below_mm
+                    landmarks[name] = replace(point, status=Status.UNCERTAIN) if blurred else point
+        case.results.put_landmarks(landmarks)
+        return data
+
+    def _on_tooth(self, data: Data, point_mm: np.ndarray) -> bool:
+        window = data["grid"].window(Box(point_mm, point_mm).grown(self.tooth_within_mm))
+        return bool((data["image"][window] > self.tooth_above).any())

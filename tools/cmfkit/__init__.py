@@ -1,0 +1,1 @@
+"""The `cmfkit` command: the chain of bundles, and the tools around it."""

@@ -1,0 +1,3 @@
+from cmfkit.cli import main
+
+raise SystemExit(main())

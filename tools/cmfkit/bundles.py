@@ -1,0 +1,15 @@
+"""Where the six bundles are. This imports no torch."""
+
+from pathlib import Path
+
+_INSTALLED = Path(__file__).with_name("_bundles")
+BUNDLES_DIR = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[2] / "bundles"
+
+# Each learned bundle's training stages, in the order in which they must run.
+STAGES = {
+    "skull_coarse_jsd": ("segmentation", "bone", "face"),
+    "bone_refinement": ("surface", "thin_bone"),
+    "tooth_landmarks": ("teeth",),
+    "ian_segmentation": ("canal",),
+    "deep_label_expansion": ("expansion",),
+}

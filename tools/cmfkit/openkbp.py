@@ -1,0 +1,47 @@
+"""OpenKBP's real CTs, whose only label is a clinical contour of the mandible."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from cmf_common.errors import InputError
+from cmf_common.intensity import Scan
+from cmf_common.scans import read_volume
+from cmf_common.training.example import NOT_MANDIBLE, UNKNOWN
+from cmf_common.training.stored import LabelledScan
+from cmf_common.volume import Volume
+
+
+def case_files(folder: Path) -> list[tuple[Path, Path]]:
+    """Each CT of the folder with its contour."""
+    scans = sorted(folder.glob("*_ct.nii.gz"))
+    if not scans:
+        raise InputError(f"{folder}: no OpenKBP scans (*_ct.nii.gz) found")
+    return [(path, path.with_name(path.name.replace("_ct.", "_mandible."))) for path in scans]
+
+
+def crowns(contour: Volume) -> np.ndarray:
+    """Uncontoured voxels up to 15 mm straight above the contour, where the tooth crowns that it leaves out are."""
+    jaw = contour.voxels > 0
+    above = np.zeros_like(jaw)
+    for step in range(1, int(15 / contour.grid.spacing_mm[2]) + 1):
+        above[:, :, step:] |= jaw[:, :, :-step]
+    return above & ~jaw
+
+
+def read_examples(folder: Path) -> list[LabelledScan]:
+    return [_example(read_volume(scan), read_volume(contour), scan.name) for scan, contour in case_files(folder)]
+
+
+def _example(ct: Volume, contour: Volume, name: str) -> LabelledScan:
+    """Other bone may be skull, except in the neck: that is how real vertebrae become known background."""
+    labels = Volume(np.where(ct.voxels > 50, NOT_MANDIBLE, 0).astype(np.uint8), ct.grid)
+    jaw_ijk = np.argwhere(contour.voxels)
+    neck_top = jaw_ijk[:, 2].max() - int(45 / ct.grid.spacing_mm[2])
+    labels.voxels[:, jaw_ijk[:, 1].max() :, : max(neck_top, 0)] = 0
+    labels.voxels[:, :, : jaw_ijk[:, 2].min()] = 0
+    labels.voxels[crowns(contour)] = UNKNOWN
+    labels.voxels[contour.voxels > 0] = 2
+    return LabelledScan(Scan(ct, name), labels)

@@ -1,0 +1,1 @@
+"""Simulated scans with their true labels, painted in torch from deformed real anatomy."""

@@ -1,0 +1,53 @@
+"""A simulated example as a whole scan, and as a training folder."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from cmf_common.errors import InputError
+from cmf_common.grid import Grid
+from cmf_common.landmark_files import write_landmarks
+from cmf_common.landmarks import NAMES, Landmark, Status
+from cmf_common.markups import write_curves
+from cmf_common.scans import write_nifti
+from cmf_common.volume import Volume
+from cmfkit.simulator.examples import Population, SimulatedExample
+
+MOST_VOXELS = 250_000_000
+
+
+def volumes_of(example: SimulatedExample, grid: Grid) -> dict[str, Volume]:
+    """`scan` in Hounsfield units, and the true `bones` and `canal`."""
+    view = example.render(grid)
+    tensors = {"scan": view.image.round_().clamp_(-2000, 30000).to(torch.int16), "bones": view.bones, "canal": view.canal}
+    return {name: Volume(tensor.cpu().numpy(), grid) for name, tensor in tensors.items()}
+
+
+def export_case(population: Population, seed: int, spacing_mm: float, folder: Path) -> None:
+    if folder.exists():
+        raise InputError(f"{folder}: exists already; choose another output folder or seed")
+    if seed < 0 or spacing_mm > 5:
+        raise InputError(f"seed {seed}, spacing {spacing_mm} mm: expected a seed from 0 and a spacing of at most 5 mm")
+    example = population[seed]
+    grid = Grid.covering(example.field, spacing_mm)
+    if np.prod(grid.shape, dtype=float) > MOST_VOXELS:
+        raise InputError(f"a scan of {grid.shape} voxels is too large; choose a coarser spacing or a smaller field")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+        draft = Path(scratch) / "case"
+        draft.mkdir()
+        for name, volume in volumes_of(example, grid).items():
+            write_nifti(volume, draft / f"{name}.nii.gz")
+        if lines_mm := example.tracings_mm():
+            write_curves(lines_mm, draft / "tracing.mrk.json")
+        landmarks = {
+            name: Landmark.at(point_mm, 1, Status.FOUND) if np.isfinite(point_mm[0]) else Landmark()
+            for name, point_mm, known in zip(NAMES, example.landmarks_mm, example.known, strict=True)
+            if known
+        }
+        write_landmarks(landmarks, draft / "landmarks.csv")
+        draft.rename(folder)

@@ -1,0 +1,169 @@
+"""A simulated person: parts of several real people, fitted together, deformed and posed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from nibabel.affines import apply_affine
+from scipy.spatial.distance import cdist
+from scipy.spatial.transform import Rotation
+
+from cmf_common.alignment import fit_similarity
+from cmf_common.landmarks import GROUPS, INDEX, MIRROR, NAMES, ON_MANDIBLE, ON_SKULL, paired, rows
+from cmfkit.simulator import anatomy
+from cmfkit.simulator.spline import PointMap, Spline, invert
+
+REFERENCE = "heads/head"
+SKULL, JAW, FACE = rows(ON_SKULL), rows(ON_MANDIBLE), rows(GROUPS["face"])
+# Where an arch's incisal point, root point and second premolars (right, left) lie in the reference head.
+_BITE_MM = {
+    "U": np.array([[0, 0.5, -69], [0, 10, -48], [-23, 23, -66.5], [23, 23, -66.5]]),
+    "L": np.array([[0, 3, -68], [0, 10, -87], [-21, 21, -67.5], [21, 21, -67.5]]),
+}
+# Points of the vault and the neck, which hold the soft tissue where there are no landmarks.
+_VAULT_MM = np.array([[0, 80, 100], [-70, 100, 30], [70, 100, 30], [0, 180, 10]], float)
+_NECK_MM = np.array([[0, 95, -90], [-45, 115, -135], [45, 115, -135], [0, 160, -110]], float)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """An entry of the library, and the map from the scan's positions to that entry's own."""
+
+    entry: str
+    to_entry: PointMap
+
+    def placed(self, points_mm: np.ndarray) -> np.ndarray:
+        """Where points of the entry lie in the scan."""
+        return invert(self.to_entry, points_mm)
+
+
+def ripples(rng: np.random.Generator, *scales: tuple[float, float]) -> PointMap:
+    """A random smooth deformation, from pairs of a length scale and a typical displacement in mm."""
+    waves = np.vstack([rng.normal(0, 1 / length_mm, (12, 3)) for length_mm, _ in scales])
+    sizes = np.vstack([rng.normal(0, size_mm / 6**0.5, (12, 3)) for _, size_mm in scales])
+    phases = rng.uniform(0, 2 * np.pi, len(waves))
+    return lambda points_mm: points_mm + np.sin((points_mm @ waves.T + phases).astype(np.float32)) @ sizes
+
+
+class Person:
+    """Parts are fitted in the frame of the skull's donor; `to_skull` then deforms and poses the whole.
+
+    With `intact` all parts are those of one real CT, which keeps its own grey values and has no canal or tooth labels.
+    """
+
+    def __init__(self, rng: np.random.Generator, mandibles: list[str], intact: bool) -> None:
+        self.intact, self.mirrored = intact, rng.random() < 0.5
+        self.to_skull = self._pose(rng)
+        flesh = "female" if rng.random() < 0.6 else "male"
+        skull = f"heads/{flesh}" if intact else str(rng.choice(anatomy.entries("heads")))
+        self._own_mm = anatomy.landmarks_mm(skull).copy()
+        self.skull = Piece(skull, self.to_skull)
+        self._from_reference = self._fit_reference()
+        self.opening_deg = rng.uniform(2, 6 if intact else 16) if rng.random() < 0.4 else rng.uniform(-0.5, 1.5)
+        self._jaw_motion = self._open_jaw(rng)
+        self.arches: dict[str, Piece] = {}
+        if intact:
+            self._own_mm[JAW] = apply_affine(self._jaw_motion, self._own_mm[JAW])
+        else:
+            self.mandible = self._fit_mandible(str(rng.choice(mandibles)), rng)
+            self.arches = {jaw: self._fit_arch(jaw, rng) for jaw in "UL"}
+            self.spine = self._fit_around(f"heads/{rng.choice(['atlas', 'male', 'female'])}", SKULL, rng)
+        fit = self._fit_around(f"heads/{flesh}", SKULL + JAW, rng)
+        face = ripples(rng, (20, 0.0 if intact else 1.5))
+        self.flesh = Piece(f"tissue/{flesh}", lambda points_mm: face(fit.to_entry(points_mm)))
+        if intact:
+            self.skull = self.mandible = fit
+        self.teeth = {jaw: _draw_teeth(jaw, rng) for jaw in self.arches}
+        self.nose_tip_mm = np.array([0, -20 - rng.uniform(0, 10), rng.uniform(-42, -37)]) if flesh == "female" else None
+
+    def landmarks(self) -> tuple[np.ndarray, np.ndarray]:
+        """(175, 3) positions in the scan, NaN if absent or unknown, and (175,) which are known."""
+        placed, known = np.full((len(NAMES), 3), np.nan), np.ones(len(NAMES), bool)
+        face_mm = anatomy.landmarks_mm(self.flesh.entry).copy()
+        if self.nose_tip_mm is not None:
+            face_mm[INDEX["Prn'"]] = self.nose_tip_mm + np.array([0, -7.5, 0])
+        placed[FACE] = self.flesh.placed(face_mm[FACE])
+        for piece, part in ((self.skull, SKULL), (self.mandible, JAW)):
+            placed[part] = piece.placed(anatomy.landmarks_mm(piece.entry)[part])
+        known[:] = np.isfinite(placed[:, 0])
+        for jaw, arch in self.arches.items():
+            names = [name for name in GROUPS["tooth"] if name[0] == jaw]
+            standing = rows([name for name in names if self.teeth[jaw][_teeth_under(name)].all()])
+            placed[standing] = arch.placed(anatomy.landmarks_mm(arch.entry)[standing])
+            known[rows(names)] = True
+        return (placed[MIRROR], known[MIRROR]) if self.mirrored else (placed, known)
+
+    def _pose(self, rng: np.random.Generator) -> PointMap:
+        turn = Rotation.from_euler("xyz", rng.normal(0, [11, 4.5, 6]), degrees=True).as_matrix()
+        stretch = np.diag(rng.uniform(0.92, 1.08) * rng.uniform(0.93, 1.07, 3)) + rng.normal(0, 0.015, (3, 3))
+        stretch[1, 2] += rng.normal(0, 0.05)  # faces that lean forward or back
+        matrix = np.diag([-1 if self.mirrored else 1, 1, 1]) @ stretch @ turn
+        deform = ripples(rng, (60, rng.uniform(1.5, 4.5)), (22, rng.uniform(0.6, 1.7)), (10, 0.35))
+        return lambda points_mm: deform(points_mm @ matrix.T)
+
+    def _fit_reference(self) -> PointMap:
+        """Carries the reference head's bite under this skull's palate."""
+        reference_mm, palate = anatomy.landmarks_mm(REFERENCE), rows(paired("ANS", "A", "IC", "PNS", "GPF"))
+        matrix = fit_similarity(reference_mm[SKULL], self._own_mm[SKULL])
+        matrix[:3, 3] += (self._own_mm[palate] - apply_affine(matrix, reference_mm[palate])).mean(axis=0)
+        return partial(apply_affine, matrix)
+
+    def _open_jaw(self, rng: np.random.Generator) -> np.ndarray:
+        """The 4x4 motion of the lower jaw: a hinge at the condyles, which slide forward as it opens."""
+        hinge_mm = self._own_mm[rows(paired("COR"))].mean(axis=0)
+        motion = np.eye(4)
+        motion[:3, :3] = Rotation.from_euler("xz", [self.opening_deg, rng.normal(0, 0.8)], degrees=True).as_matrix()
+        motion[:3, 3] = hinge_mm - motion[:3, :3] @ hinge_mm + self.opening_deg * np.array([0, -0.3, -0.15])
+        return motion
+
+    def _fit_mandible(self, entry: str, rng: np.random.Generator) -> Piece:
+        """Seat the condyles in the fossae and the body under the teeth; the rest keeps the donor's shape."""
+        anchors, donor_mm = rows(paired("COR", "MF", "B")), anatomy.landmarks_mm(entry)
+        goal_mm = self._from_reference(anatomy.landmarks_mm(REFERENCE)[anchors])
+        goal_mm[:2] = self._own_mm[anchors[:2]]
+        self._bite_shift_mm = np.array([0, rng.normal(0, 2.5), 0])
+        goal_mm[2:] += self._bite_shift_mm + np.array([0, 0, -rng.uniform(0, 6)])
+        rough_mm = apply_affine(fit_similarity(donor_mm[anchors], goal_mm), donor_mm)
+        pull = 1 / (cdist(rough_mm[JAW], rough_mm[anchors]) ** 2 + 25)
+        seated_mm = rough_mm[JAW] + pull @ (goal_mm - rough_mm[anchors]) / pull.sum(axis=1, keepdims=True)
+        self._own_mm[JAW] = apply_affine(self._jaw_motion, seated_mm)
+        return self._piece(entry, Spline(self._own_mm[JAW], donor_mm[JAW], stiffness=20))
+
+    def _fit_arch(self, jaw: str, rng: np.random.Generator) -> Piece:
+        entry = str(rng.choice([name for name in anatomy.entries("arches") if name.endswith(jaw)]))
+        donor_mm = anatomy.landmarks_mm(entry)[rows(paired(f"{jaw}0", f"{jaw}0R", f"{jaw}5BC"))]
+        goal_mm = self._from_reference(_BITE_MM[jaw])
+        if jaw == "L":
+            goal_mm = apply_affine(self._jaw_motion, goal_mm + self._bite_shift_mm)
+        level_mm = donor_mm * [1, 1, 0]
+        level_mm[1] = [0, 10, 20 if jaw == "U" else -19]  # each donor keeps the lean of its own incisors
+        matrix = np.diag([*rng.uniform(0.94, 1.1, 3), 1]) @ fit_similarity(goal_mm, level_mm, scale=False)
+        crowding = ripples(rng, (7, rng.uniform(0.1, 0.7)))
+        return self._piece(entry, lambda points_mm: crowding(apply_affine(matrix, points_mm)))
+
+    def _fit_around(self, entry: str, anchors: list[int], rng: np.random.Generator) -> Piece:
+        """Fit a donor's neck or soft tissue to this person's bones, with the neck bent at random."""
+        donor_mm = anatomy.landmarks_mm(entry)
+        to_own = partial(apply_affine, fit_similarity(donor_mm[SKULL], self._own_mm[SKULL]))
+        neck_mm = to_own(_NECK_MM) + np.outer(_NECK_MM[:, 2] + 50, rng.normal(0, [0.05, 0.15, 0.04]))
+        own_mm = np.vstack([self._own_mm[anchors], to_own(_VAULT_MM), neck_mm])
+        return self._piece(entry, Spline(own_mm, np.vstack([donor_mm[anchors], _VAULT_MM, _NECK_MM]), stiffness=15))
+
+    def _piece(self, entry: str, from_skull: PointMap) -> Piece:
+        return Piece(entry, lambda points_mm: from_skull(self.to_skull(points_mm)))
+
+
+def _draw_teeth(jaw: str, rng: np.random.Generator) -> np.ndarray:
+    """(17,) which teeth stand, by `tooth_id`: all, most, only the front ones, or none."""
+    number = np.array([0, *range(1, 9), *range(1, 9)])
+    patterns = [number > 0, rng.random(17) > 0.2, number <= rng.integers(2, 6), number < 0]
+    standing = patterns[rng.choice(4, p=[0.42, 0.3, 0.14, 0.14] if jaw == "L" else [0.44, 0.3, 0.08, 0.18])]
+    return standing & (number > 0) & ((number < 8) | (rng.random() < 0.5))
+
+
+def _teeth_under(landmark: str) -> list[int]:
+    if landmark[1] == "0":
+        return [anatomy.tooth_id(side, 1) for side in "LR"]
+    return [anatomy.tooth_id(landmark[-1], int(landmark[1]))]

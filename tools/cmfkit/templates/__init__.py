@@ -1,0 +1,1 @@
+"""Builds the simulator's anatomy from public label maps and CTs: `cmfkit templates`."""

@@ -1,0 +1,62 @@
+"""Geometric rules that pick a point from a cloud of surface points, (n, 3) in mm."""
+
+from __future__ import annotations
+
+import csv
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import ndimage
+
+from cmf_common.landmarks import paired
+from cmf_common.volume import Volume
+
+Points = dict[str, np.ndarray]
+SIDES = {"L": np.array([1.0, 1.0, 1.0]), "R": np.array([-1.0, 1.0, 1.0])}
+
+
+def surface_mm(mask: Volume) -> np.ndarray:
+    return Volume(mask.voxels & ~ndimage.binary_erosion(mask.voxels, border_value=1), mask.grid).points_mm()
+
+
+def farthest(points_mm: np.ndarray, direction: ArrayLike, cap_mm: float = 0.6) -> np.ndarray:
+    """The middle of the cap that lies farthest along `direction`."""
+    height = points_mm @ direction / np.linalg.norm(direction)
+    return points_mm[height > height.max() - cap_mm].mean(axis=0)
+
+
+def snap(points_mm: np.ndarray, seed_mm: np.ndarray, toward: ArrayLike = (0, 0, 0)) -> np.ndarray:
+    """The surface point nearest the seed or, with a direction, the farthest that way within a few mm of it."""
+    offset = points_mm - seed_mm
+    return points_mm[np.argsort((offset**2).sum(axis=1) / 12 - offset @ toward)[:4]].mean(axis=0)
+
+
+def outline(points_mm: np.ndarray, start_mm: np.ndarray, end_mm: np.ndarray, outward: ArrayLike) -> np.ndarray:
+    """21 points of the bone's outline between two of its points, seen from the side."""
+    chord = (end_mm - start_mm) * [0, 1, 1]
+    normal = np.cross([1, 0, 0], chord)
+    normal *= np.sign(normal @ outward) / np.linalg.norm(normal)
+    along_mm = (points_mm - start_mm) @ chord / np.linalg.norm(chord)
+    near = np.abs((points_mm - start_mm) @ normal) < 22
+    strips = (near & (np.abs(along_mm - step) < 0.9) for step in np.linspace(0, np.linalg.norm(chord), 21))
+    return np.array([farthest(points_mm[strip], normal) if strip.any() else start_mm for strip in strips])
+
+
+def deepest(outline_mm: np.ndarray, outward: ArrayLike, usual: float) -> np.ndarray:
+    """The bottom of an outline's hollow. Where it is flat, the point `usual` of the way along wins."""
+    height = ndimage.gaussian_filter1d(outline_mm @ outward / np.linalg.norm(outward), 1.5, mode="nearest")
+    return outline_mm[np.argmin(height + 30 * (np.linspace(0, 1, len(height)) - usual) ** 2)]
+
+
+def snap_table(table: str, person: str, points_mm: np.ndarray) -> Points:
+    """Landmarks from a table of left-side seeds, which were read off rendered views, and each one's direction."""
+    placed = {}
+    for row in csv.DictReader(Path(__file__).with_name(table).read_text("utf-8").splitlines()):
+        for name in paired(row["name"]) if row.get(person) else []:
+            flip = SIDES["R" if name.endswith("-R") else "L"]
+            seed_mm = np.array(row[person].split(), float) * flip
+            cloud = points_mm if seed_mm[0] else points_mm[np.abs(points_mm[:, 0]) < 1.5]
+            stay = row["toward"] == "stay"
+            placed[name] = seed_mm if stay else snap(cloud, seed_mm, np.array(row["toward"].split(), float) * flip)
+    return placed

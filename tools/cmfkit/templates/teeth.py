@@ -1,0 +1,83 @@
+"""Dental arches from maps with one label a tooth, and their 34 landmarks each by rule."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+from nibabel.affines import apply_affine
+from scipy.spatial.transform import Rotation
+
+from cmf_common.grid import Box, Grid
+from cmf_common.scans import read_volume
+from cmf_common.volume import Volume
+from cmfkit.simulator.anatomy import tooth_id
+from cmfkit.templates.surface_rules import Points, farthest
+
+# Each cusp's name, and which way it lies from the crown's middle: (toward the cheek, toward the midline).
+_PREMOLAR = {"BC": (1, 0), "LC": (-1, 0)}
+_MOLAR = {"MBC": (1, 1), "MLC": (-1, 1), "DBC": (1, -1), "DLC": (-1, -1)}
+
+
+def read_arch(path: Path, jaw: str) -> Volume:
+    """One jaw ("U" or "L") labelled by `tooth_id`, levelled, with its front teeth's edges at the origin.
+
+    Sides are taken from position: one source numbers its teeth as in a mirror.
+    """
+    source = read_volume(path)
+    names = json.loads(path.with_name(path.name.replace(".nii.gz", ".labels.json")).read_text("utf-8"))
+    teeth: dict[tuple[str, int], np.ndarray] = {}
+    for label, name in names.get("labels", names).items():
+        match = re.search(r"fdi ?1?([1-4])([1-8])$", name.lower())
+        if match and (match[1] in "12") == (jaw == "U"):
+            key = (match[1], int(match[2]))
+            teeth[key] = teeth.get(key, False) | (source.voxels == int(label))
+    centres = {key: Volume(mask, source.grid).points_mm().mean(axis=0) for key, mask in teeth.items()}
+    left = max(centres, key=lambda key: centres[key][0])[0]
+    ids = np.zeros(source.grid.shape, np.uint8)
+    for (quadrant, number), mask in teeth.items():
+        ids[mask] = tooth_id("L" if quadrant == left else "R", number)
+    arch = Volume(ids, source.grid)
+    level = Volume(ids, Grid(source.grid.shape, _level_frame(place_tooth_points(arch, jaw), jaw) @ source.grid.affine))
+    cloud = level.points_mm()
+    return level.resampled(Grid.covering(Box.around(cloud).grown(4), 0.4), nearest=True)
+
+
+def _level_frame(points: Points, jaw: str) -> np.ndarray:
+    front, left, right = points[f"{jaw}0"], points[f"{jaw}7MBC-L"], points[f"{jaw}7MBC-R"]
+    turn = Rotation.align_vectors([[0, 1, 0], [1, 0, 0]], [(left + right) / 2 - front, left - right], [np.inf, 1])[0]
+    frame = np.eye(4)
+    frame[:3, :3] = turn.as_matrix()
+    frame[:3, 3] = -apply_affine(frame, front)
+    return frame
+
+
+def place_tooth_points(arch: Volume, jaw: str) -> Points:
+    bite = np.array([0.0, 0.0, -1.0 if jaw == "U" else 1.0])
+    placed = {}
+    for side, sign in (("L", 1), ("R", -1)):
+        clouds = {n: cloud for n in range(1, 8) if len(cloud := arch.mask(tooth_id(side, n)).points_mm()) > 300}
+        mesial = (clouds[4].mean(axis=0) - clouds[7].mean(axis=0)) * [1, 1, 0]
+        mesial /= np.linalg.norm(mesial)
+        buccal = sign * np.cross([0, 0, 1], mesial)
+        for number, cloud in clouds.items():
+            for kind, point in _tooth_points(number, cloud, bite, np.array([buccal, mesial])).items():
+                placed[f"{jaw}{number}{kind}-{side}"] = point
+    placed[f"{jaw}0"] = (placed[f"{jaw}1E-L"] + placed[f"{jaw}1E-R"]) / 2
+    placed[f"{jaw}0R"] = (placed[f"{jaw}1R-L"] + placed[f"{jaw}1R-R"]) / 2
+    return placed
+
+
+def _tooth_points(number: int, cloud: np.ndarray, bite: np.ndarray, axes: np.ndarray) -> Points:
+    if number <= 3:
+        axis = np.linalg.svd(cloud - cloud.mean(axis=0), full_matrices=False)[2][0]
+        axis *= np.sign(axis @ bite)
+        tip = {"T" if number == 3 else "E": farthest(cloud, axis, 0.8)}
+        return tip | ({"R": farthest(cloud, -axis, 0.8)} if number == 1 else {})
+    crown = cloud[cloud @ bite > (cloud @ bite).max() - 5]
+    across = (crown - crown.mean(axis=0)) @ axes.T
+    cusps = _PREMOLAR if number <= 5 else _MOLAR
+    parts = {name: crown[(across * way >= np.abs(way)).all(axis=1)] for name, way in cusps.items()}
+    return {name: farthest(parts[name], bite + 0.2 * (way @ axes), 0.5) for name, way in cusps.items()}
