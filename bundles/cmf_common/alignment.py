@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 
 def fit_similarity(source_mm: np.ndarray, target_mm: np.ndarray, scale: bool = True) -> np.ndarray:
-    """The 4x4 turn, shift and (optionally) uniform scale from source to target. It never mirrors; NaN pairs are skipped."""
+    """The 4x4 turn, shift and uniform scale from source to target. It never mirrors; NaN pairs are skipped."""
     known = np.isfinite(source_mm + target_mm).all(axis=1)
     source, target = source_mm[known], target_mm[known]
     source_arms, target_arms = source - source.mean(axis=0), target - target.mean(axis=0)

@@ -35,8 +35,12 @@ class CanalPath:
 
 @dataclass
 class PathFinder:
-    """Joins the pieces that the network saw by the cheapest path, and drops whatever lies off that path."""
+    """Joins the pieces that the network saw by the cheapest path, and drops whatever lies off that path.
 
+    Pieces reach as far as `faint_above`; any stretch of the path under `seen_above` counts as bridged.
+    """
+
+    faint_above: float
     seen_above: float
     smallest_piece_mm3: float
     longest_bridge_mm: float
@@ -45,7 +49,7 @@ class PathFinder:
 
     def __call__(self, chance: Volume, allowed: np.ndarray) -> CanalPath | None:
         """`chance` holds probabilities from 0 to 1; the path stays within `allowed`."""
-        seen = (chance.voxels > self.seen_above) & allowed
+        seen = (chance.voxels > self.faint_above) & allowed
         if (box := Volume(seen, chance.grid).box()) is None:
             return None
         window = chance.grid.window(box.grown(5))
@@ -64,7 +68,9 @@ class PathFinder:
     def _chain(self, seen: Volume) -> np.ndarray | None:
         """The voxel indices of the largest piece, and of each other piece that a bridge can reach from those taken."""
         numbers, sizes = pieces(seen.voxels)
-        large = [number for number in np.argsort(-sizes) if sizes[number] * seen.grid.voxel_mm3 >= self.smallest_piece_mm3]
+        large = [
+            number for number in np.argsort(-sizes) if sizes[number] * seen.grid.voxel_mm3 >= self.smallest_piece_mm3
+        ]
         if not large:
             return None
         taken, *others = (np.argwhere(numbers == number) for number in large)
@@ -81,14 +87,18 @@ class PathFinder:
         axis = np.linalg.svd(centred, full_matrices=False)[2][0]
         along = centred @ axis * np.sign(axis[1] + axis[2] or 1)
         weight = chance.voxels[tuple(chain_ijk.T)]
-        start, end = (tuple(chain_ijk[np.argmax(weight * cap)]) for cap in (along < along.min() + 2, along > along.max() - 2))
+        start, end = (
+            tuple(chain_ijk[np.argmax(weight * cap)]) for cap in (along < along.min() + 2, along > along.max() - 2)
+        )
         smooth = ndimage.gaussian_filter(chance.voxels, 1)
         search = MCP_Geometric(np.where(allowed, 0.05 - np.log(smooth.clip(1e-6, 1)), -1))
         return np.array(search.traceback(end)) if np.isfinite(search.find_costs([start], [end])[0][end]) else None
 
     def _around(self, chance: Volume, line_mm: np.ndarray) -> Volume:
         core, reach = Volume.empty(chance.grid), Volume.empty(chance.grid)
-        draw_tube(core, line_mm, self.core_radius_mm)
+        draw_tube(
+            core, line_mm[2:-2] if len(line_mm) > 5 else line_mm, self.core_radius_mm
+        )  # its cap must not overshoot
         draw_tube(reach, line_mm, self.widest_radius_mm)
         values = np.maximum(chance.voxels * reach.voxels * 255, core.voxels * 255).astype(np.uint8)
         numbers, sizes = pieces(values > HALF)

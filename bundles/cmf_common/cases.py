@@ -45,7 +45,9 @@ class Case:
         size_mm = self.grid.box.size_mm
         if not 15 <= size_mm.min() <= size_mm.max() <= 1000:
             found = " x ".join(f"{side:.0f}" for side in size_mm)
-            raise InputError(f"{self.job.image}: spans {found} mm; expected 15 to 1000 mm a side. Is its spacing right?")
+            raise InputError(
+                f"{self.job.image}: spans {found} mm; expected 15 to 1000 mm a side. Is its spacing right?"
+            )
         return Scan(self.volume, str(self.job.image))
 
     @cached_property
@@ -74,7 +76,9 @@ def list_jobs(image: Paths, dataset_dir: Paths, output_dir: Paths, tracing: Path
         if (other := first_with.setdefault(case_name(path).casefold(), path)) is not path:
             raise InputError(f"{other} and {path} would share an output folder; rename one")
     if len(images) > 1 and not all(path.is_dir() for path in tracings):
-        raise InputError(f"{tracings[0]}: one tracing for {len(images)} scans; give a folder with a file named after each")
+        raise InputError(
+            f"{tracings[0]}: one tracing for {len(images)} scans; give a folder with a file named after each"
+        )
     return [Job(path, outputs[0] / case_name(path), _tracings_of(path, tracings)) for path in images]
 
 
@@ -82,7 +86,7 @@ def _paths(value: object, option: str) -> list[Path]:
     values = value if isinstance(value, list | tuple) else [] if value in (None, "") else [value]
     if not all(isinstance(item, str | Path) for item in values):
         raise InputError(f"--{option} was read as the value {value!r}, not as a path; start it with ./")
-    return [Path(item) for item in values]
+    return [Path(str(item)) for item in values]
 
 
 def _scans_in(folder: Path, skip: list[Path]) -> list[Path]:

@@ -36,7 +36,9 @@ def read_dicom(path: Path) -> tuple[Volume, bool]:
     if steps_mm.min() < 1e-3:
         raise InputError(f"{headers[steps_mm.argmin()].filename}: another file of the series has the same position")
     if steps_mm.max() > WIDEST_GAP_MM:
-        raise InputError(f"{headers[steps_mm.argmax()].filename}: {steps_mm.max():.1f} mm of slices are missing after it")
+        raise InputError(
+            f"{headers[steps_mm.argmax()].filename}: {steps_mm.max():.1f} mm of slices are missing after it"
+        )
     with ThreadPoolExecutor(sitk.ProcessObject.GetGlobalDefaultNumberOfThreads()) as pool:
         slices = list(pool.map(lambda header: _pixels(Path(str(header.filename)))[0], headers))
     spacing_mm = np.array([*map(float, headers[0].PixelSpacing[::-1]), steps_mm.mean()])
@@ -60,13 +62,19 @@ def _only_series(path: Path) -> list[pydicom.FileDataset]:
             if int(header.get("NumberOfFrames") or 1) > 1:
                 series[str(file)].append(header)
             elif all(header.get(tag) for tag in _GEOMETRY):
-                layout = np.array([*header.ImageOrientationPatient, *header.PixelSpacing, header.Rows, header.Columns], float)
+                layout = np.array(
+                    [*header.ImageOrientationPatient, *header.PixelSpacing, header.Rows, header.Columns], float
+                )
                 series[f"{header.get('SeriesInstanceUID')} {layout.round(2) + 0.0}"].append(header)
     stacks = [stack for stack in series.values() if len(stack) > 1 or int(stack[0].get("NumberOfFrames") or 1) > 1]
     if not stacks:
-        raise InputError(f"{path}: not a 3D scan; expected NIfTI, NRRD, MHA, or a folder of DICOM slices with positions")
+        raise InputError(
+            f"{path}: not a 3D scan; expected NIfTI, NRRD, MHA, or a folder of DICOM slices with positions"
+        )
     if len(stacks) > 1:
-        listed = "; ".join(f"series {s[0].get('SeriesNumber')}, {len(s)} files such as {s[0].filename}" for s in stacks)
+        listed = "; ".join(
+            f"series {s[0].get('SeriesNumber')}, {len(s)} files such as {s[0].filename!s}" for s in stacks
+        )
         raise InputError(f"{path}: holds {len(stacks)} series; give a folder with one of them: {listed}")
     return stacks[0]
 

@@ -56,7 +56,7 @@ class Grid:
     def aligned(cls, origin_mm: ArrayLike, shape: ArrayLike, spacing_mm: ArrayLike) -> Grid:
         """A grid along the LPS axes: the only kind that the networks see."""
         affine = np.eye(4)
-        affine[:3, :3] *= spacing_mm
+        affine[:3, :3] *= np.asarray(spacing_mm)
         affine[:3, 3] = origin_mm
         return cls(tuple(int(n) for n in np.broadcast_to(shape, 3)), affine)
 

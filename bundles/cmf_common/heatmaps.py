@@ -36,11 +36,16 @@ class HeatmapDecoder:
     def __call__(self, logits: torch.Tensor, group: str, grid: Grid, field: Grid) -> Landmarks:
         """`grid` is that of the network's input. Nothing is placed outside `field`, the scan's grid."""
         cells = grid.binned(2)
-        return {name: self._decode(one, cells, field) for name, one in zip(GROUPS[group], logits.contiguous(), strict=True)}
+        return {
+            name: self._decode(one, cells, field) for name, one in zip(GROUPS[group], logits.contiguous(), strict=True)
+        }
 
     def _decode(self, logits: torch.Tensor, cells: Grid, field: Grid) -> Landmark:
         peak = np.unravel_index(int(logits.argmax()), logits.shape)
-        window = tuple(slice(max(n - self.reach, 0), min(n + self.reach + 1, size)) for n, size in zip(peak, logits.shape, strict=True))
+        window = tuple(
+            slice(max(n - self.reach, 0), min(n + self.reach + 1, size))
+            for n, size in zip(peak, logits.shape, strict=True)
+        )
         total = nn.functional.softplus(logits.clamp(min=-60).flatten().logsumexp(0))
         chances = (logits[window] - total).double().exp().cpu().numpy()
         confidence = float(chances.sum())

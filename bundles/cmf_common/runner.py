@@ -12,6 +12,7 @@ from typing import Any
 
 import monai
 import torch
+from monai.transforms import Compose
 from torch import nn
 
 from cmf_common import __version__
@@ -32,9 +33,9 @@ class Runner:
     """
 
     name: str
-    preprocessing: monai.transforms.Compose
+    preprocessing: Compose
     inferer: Callable[[Any, nn.Module], Any]
-    postprocessing: monai.transforms.Compose
+    postprocessing: Compose
     network_def: nn.Module
     weights: str | None = None
     device: str = "cpu"
@@ -79,7 +80,7 @@ def run_jobs(jobs: Sequence[Job], process: Callable[[Case], None]) -> None:
         raise InputError("\n".join(heading + failures))
 
 
-def _apply(steps: monai.transforms.Compose, data: Data) -> Data:
+def _apply(steps: Compose, data: Data) -> Data:
     """Compose's own call would bury an `InputError` in its log and its own exception."""
     for step in steps.transforms:
         data = step(data)

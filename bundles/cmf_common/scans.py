@@ -64,7 +64,9 @@ def write_nifti(volume: Volume, path: Path) -> None:
 
 def _read_nifti(path: Path) -> Volume:
     image: Any = nibabel.load(path, mmap=False)
-    _require_3d(path, image.shape[:3] if set(image.shape[3:]) <= {1} else image.shape, image.get_data_dtype().kind in "iuf")
+    _require_3d(
+        path, image.shape[:3] if set(image.shape[3:]) <= {1} else image.shape, image.get_data_dtype().kind in "iuf"
+    )
     forms = [form for form, code in (image.get_sform(coded=True), image.get_qform(coded=True)) if code]
     if not forms:
         raise InputError(f"{path}: the header has neither sform nor qform, so left and right are unknown")
@@ -87,4 +89,6 @@ def _read_itk(path: Path) -> Volume:
 
 def _require_3d(path: Path, shape: tuple[int, ...], grey: bool) -> None:
     if len(shape) != 3 or min(shape) < 2 or not grey:
-        raise InputError(f"{path}: {'an' if grey else 'a colour or layered'} image of size {shape}; expected one 3D volume")
+        raise InputError(
+            f"{path}: {'an' if grey else 'a colour or layered'} image of size {shape}; expected one 3D volume"
+        )

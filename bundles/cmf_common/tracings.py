@@ -91,6 +91,8 @@ def _ordered(points_mm: np.ndarray, where: str) -> np.ndarray:
     knots_mm = _means(points_mm, np.ceil(csgraph.dijkstra(links, directed=False, indices=back)))[::-1]
     if len(knots_mm) < 2:
         raise InputError(f"{where}: a lone point at LPS {knots_mm[0].round(1).tolist()}; a side needs at least two")
+    if np.median(np.diff(arc_lengths_mm(knots_mm))) < 1.5:  # voxels, whose staircase is no part of the course
+        knots_mm[1:-1] = (knots_mm[:-2] + 2 * knots_mm[1:-1] + knots_mm[2:]) / 4
     front_mm = knots_mm[:, 1].min()
     if np.ptp(knots_mm[:, 0]) > 45 and min(knots_mm[[0, -1], 1]) - front_mm > 12:
         raise InputError(f"{where}: one line runs round the chin from side to side; trace each canal apart")
@@ -106,5 +108,7 @@ def _lone_side(line_mm: np.ndarray, paths: Sequence[Path], where: str) -> Side:
     if len(sides) > 1:
         raise InputError(f"{where}: one line is traced, and the file's name and the line's course disagree on its side")
     if not sides:
-        raise InputError(f"{where}: one line is traced, and its course does not show its side; put left or right in the file's name")
+        raise InputError(
+            f"{where}: one line is traced, and its course does not show its side; put left or right in the file's name"
+        )
     return sides.pop()  # type: ignore[return-value]

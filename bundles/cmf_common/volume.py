@@ -78,7 +78,7 @@ class Volume:
 
 def occupied_window(voxels: np.ndarray) -> Window:
     """The smallest slices around the voxels that are not zero; empty slices if there is none."""
-    plane = voxels.any(axis=2)
+    plane = np.asarray(voxels.any(axis=2))
     hits = [np.flatnonzero(line) for line in (plane.any(axis=1), plane.any(axis=0), voxels.any(axis=(0, 1)))]
     return tuple(slice(int(hit[0]), int(hit[-1]) + 1) if hit.size else slice(0, 0) for hit in hits)
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-_INSTALLED = Path(__file__).with_name("_bundles")
-BUNDLES_DIR = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[2] / "bundles"
+_IN_WHEEL = Path(__file__).with_name("_bundles")
+BUNDLES_DIR = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[2] / "bundles"
 
 # Each learned bundle's training stages, in the order in which they must run.
 STAGES = {

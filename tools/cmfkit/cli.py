@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cmf_common import __version__
 from cmf_common.errors import InputError, root_input_error
+
 from cmfkit.bundles import STAGES
 
 
@@ -27,13 +28,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("cmfkit", description="Bones, nerve canals and landmarks from head CT and dental CBCT.")
+    parser = argparse.ArgumentParser(
+        "cmfkit", description="Bones, nerve canals and landmarks from head CT and dental CBCT."
+    )
     parser.add_argument("--version", action="version", version=f"cmfkit {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     run = commands.add_parser("run", help="find bones, canals and landmarks in scans")
     run.add_argument("scans", nargs="+", type=Path, metavar="SCAN", help="NIfTI, NRRD, MHA, or a DICOM folder")
-    run.add_argument("--tracing", action="append", type=Path, metavar="FILE", help="expand this tracing; may be repeated")
+    run.add_argument(
+        "--tracing", action="append", type=Path, metavar="FILE", help="expand this tracing; may be repeated"
+    )
     run.add_argument("--no-report", action="store_true", help="leave out meshes and the report (none are written yet)")
     run.set_defaults(command=_run)
 
@@ -52,7 +57,9 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--openkbp", type=Path, metavar="DIR", help="mix these real CTs into the coarse segmentation")
     train.add_argument("--epochs", type=_positive(int), help="of 100 steps each (default: the config's)")
     train.add_argument("--from-scratch", action="store_true", help="do not start from the shipped weights")
-    train.add_argument("--transfer-from", type=Path, metavar="FILE", help="from scratch, but with this stage's weights.pt")
+    train.add_argument(
+        "--transfer-from", type=Path, metavar="FILE", help="from scratch, but with this stage's weights.pt"
+    )
     train.set_defaults(command=_train)
 
     bench = commands.add_parser("bench", help="time the whole process against the nnU-Net baseline")
@@ -89,6 +96,7 @@ def _device(arguments: argparse.Namespace) -> str:
 
 def _run(arguments: argparse.Namespace) -> None:
     from cmf_common.cases import list_jobs
+
     from cmfkit.chain import Chain
     from cmfkit.progress import progress_display
 

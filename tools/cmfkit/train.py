@@ -16,7 +16,9 @@ from cmfkit.simulator.examples import Population
 _JAWS = {"head": 0.3, "face": 0.2, "jaws": 0.4, "small": 0.1}
 POPULATIONS = {
     "segmentation": Population(intact_share=0.3, thickest_mm=4),
-    "bone": Population(fields={"head": 0.62, "face": 0.25, "jaws": 0.1, "small": 0.03}, intact_share=0.2, thickest_mm=4),
+    "bone": Population(
+        fields={"head": 0.62, "face": 0.25, "jaws": 0.1, "small": 0.03}, intact_share=0.2, thickest_mm=4
+    ),
     "face": Population(fields={"head": 0.6, "face": 0.3, "jaws": 0.1}, intact_share=0.25, thickest_mm=4),
     "surface": Population(intact_share=0.25, thickest_mm=2),
     "thin_bone": Population(fields={"head": 0.7, "face": 0.3}, intact_share=0.25, thickest_mm=2),

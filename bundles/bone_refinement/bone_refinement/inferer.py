@@ -6,19 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import nn
-
-from bone_refinement.planning import Plan
 from cmf_common.blocks import device_of
 from cmf_common.chances import BONES, as_bytes, labels_on, volume_ml
 from cmf_common.grid import Grid, Window
 from cmf_common.runner import Data
 from cmf_common.volume import Volume
+from torch import nn
+
+from bone_refinement.planning import Plan
 
 
 @dataclass
 class TileInferer:
-    """Each tile is run with `halo` voxels around it. In its crops the thin-bone network can add midface, but take none."""
+    """Runs each tile with `halo` voxels around it. The thin-bone network can add midface, but take none away."""
 
     halo: int
     multiple: int
@@ -37,7 +37,9 @@ class TileInferer:
         shape = -(-(np.array(core.shape) + 2 * self.halo) // self.multiple) * self.multiple
         before = (shape - core.shape) // 2
         grid = Grid.aligned(core.to_world(-before), shape, core.spacing_mm)
-        coarse = (torch.from_numpy(chance.resampled(grid, as_float=True).voxels) / 255 for chance in plan.coarse.values())
+        coarse = (
+            torch.from_numpy(chance.resampled(grid, as_float=True).voxels) / 255 for chance in plan.coarse.values()
+        )
         logits = network(torch.stack([plan.scan.sample(grid), *coarse])[None].to(device_of(network)))[0]
         inner = tuple(slice(start, start + size) for start, size in zip(before, core.shape, strict=True))
         return as_bytes(logits[:, *inner].contiguous().softmax(dim=0)[1:])

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
-
 from cmf_common.chances import read_coarse
 from cmf_common.errors import InputError
 from cmf_common.grid import Box, Grid, Window
@@ -29,7 +28,7 @@ class Plan:
 
 @dataclass
 class PlanRefinement:
-    """A scan with voxels over `native_above_mm` is refined at its own resolution, and one over `coarsest_mm` not at all.
+    """Voxels over `native_above_mm` are refined at their own size, and those over `coarsest_mm` not at all.
 
     A voxel's size is the side of a cube of its volume. Each tile is trimmed to the coarse bone in it.
     """
@@ -45,7 +44,9 @@ class PlanRefinement:
     def __call__(self, data: Data) -> Data:
         case = data["case"]
         if (coarse := read_coarse(case)) is None:
-            raise InputError(f"{case.job.folder}: no coarse bones; run skull_coarse_jsd first, with the same --output_dir")
+            raise InputError(
+                f"{case.job.folder}: no coarse bones; run skull_coarse_jsd first, with the same --output_dir"
+            )
         data = data | {"coarse": coarse}
         voxel_mm = case.grid.voxel_mm3 ** (1 / 3)
         likely = Volume(np.maximum(coarse[1].voxels, coarse[2].voxels) > 50, coarse[1].grid)
@@ -64,5 +65,7 @@ class PlanRefinement:
             core = grid.cropped(tile)
             if box := likely.cropped(likely.grid.window(core.box)).box():
                 trimmed = core.window(box.grown(self.margin_mm))
-                tiles.append(tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(tile, trimmed, strict=True)))
+                tiles.append(
+                    tuple(slice(a.start + b.start, a.start + b.stop) for a, b in zip(tile, trimmed, strict=True))
+                )
         return [tile for tile in tiles if all(grid.cropped(tile).shape)]

@@ -62,5 +62,7 @@ def _read_labels(path: Path, scan: Scan) -> Volume | None:
     if not labels.grid.matches(scan.grid):
         raise InputError(f"{path}: lies on another grid than its scan")
     if labels.voxels.min() < 0 or labels.voxels.max() > 2:
-        raise InputError(f"{path}: holds labels from {labels.voxels.min()} to {labels.voxels.max()}; expected 0, 1 and 2")
+        raise InputError(
+            f"{path}: holds labels from {labels.voxels.min()} to {labels.voxels.max()}; expected 0, 1 and 2"
+        )
     return Volume(labels.voxels.astype(np.uint8, copy=False), labels.grid)

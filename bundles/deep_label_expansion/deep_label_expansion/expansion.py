@@ -6,9 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.spatial import KDTree
-from torch import nn
-
 from cmf_common.blocks import corners_in, device_of
 from cmf_common.canal_path import CanalPath, PathFinder, resolution_doubts, store_canals
 from cmf_common.grid import Grid
@@ -16,6 +13,9 @@ from cmf_common.runner import Data
 from cmf_common.sides import Side
 from cmf_common.tubes import arc_lengths_mm, draw_tube
 from cmf_common.volume import Volume
+from scipy.spatial import KDTree
+from torch import nn
+
 from deep_label_expansion.tracing_channel import tracing_channel, tracing_frame
 
 
@@ -37,7 +37,9 @@ class CropAroundTracing:
 
 class ExpandEachSide:
     def __call__(self, crops: dict[Side, tuple[torch.Tensor, ...]], network: nn.Module) -> dict[Side, np.ndarray]:
-        logits = {side: network(*(part[None].to(device_of(network)) for part in crop))[0] for side, crop in crops.items()}
+        logits = {
+            side: network(*(part[None].to(device_of(network)) for part in crop))[0] for side, crop in crops.items()
+        }
         return {side: (one[1] - one[0]).sigmoid().cpu().numpy() for side, one in logits.items()}
 
 

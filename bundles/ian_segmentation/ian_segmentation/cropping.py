@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
-
 from cmf_common.blocks import corners_in
 from cmf_common.chances import HALF, read_coarse
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid
 from cmf_common.runner import Data
 from cmf_common.volume import Volume
+from scipy import ndimage
 
 
 @dataclass
@@ -39,7 +38,7 @@ class CropToJaw:
             return data | {"skipped": "no mandible is in view"}
         if not jaw and (frame.size_mm > self.largest_alone_mm).any():
             raise InputError(
-                f"{case.job.image}: spans {frame.size_mm.round().tolist()} mm, more than a jaw's {self.largest_alone_mm}; "
+                f"{case.job.image}: spans {frame.size_mm.round().tolist()} mm, which is more than a jaw; "
                 "run skull_coarse_jsd first, with the same --output_dir"
             )
         grid = Grid.covering(frame.grown(self.margin_mm).within(case.grid.box), self.spacing_mm, self.multiple)

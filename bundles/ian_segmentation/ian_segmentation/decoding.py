@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-
 from cmf_common.canal_path import CanalPath, PathFinder, resolution_doubts, store_canals
 from cmf_common.cases import Case
 from cmf_common.runner import Data
@@ -39,7 +38,9 @@ class DecodeCanals:
 
     def _doubts(self, case: Case, path: CanalPath, side: Side) -> list[str]:
         foramen = (case.results.landmarks() or {}).get(f"MF-{side.name[0]}")
-        foramen_mm = np.linalg.norm(path.line_mm - foramen.position_mm, axis=1).min() if foramen and foramen.position_mm else 0
+        foramen_mm = (
+            np.linalg.norm(path.line_mm - foramen.position_mm, axis=1).min() if foramen and foramen.position_mm else 0
+        )
         mandible = case.results.summary.get("bones", {}).get("mandible", {})
         checks = {
             f"only {path.length_mm:.0f} mm of it was seen": path.length_mm < self.whole_above_mm,
@@ -48,4 +49,6 @@ class DecodeCanals:
             "its course does not confirm its side": side_by_course(path.line_mm) is None,
             "the mandible is uncertain": mandible.get("status") == "uncertain",
         }
-        return [doubt for doubt, applies in checks.items() if applies] + resolution_doubts(case.grid, self.sharp_below_mm)
+        return [doubt for doubt, applies in checks.items() if applies] + resolution_doubts(
+            case.grid, self.sharp_below_mm
+        )

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import nn
-
 from cmf_common.blocks import device_of
+from torch import nn
 
 
 @dataclass

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import ndimage
-
 from cmf_common.chances import BONES, HALF, as_bytes, coarse_file, labels_on, pieces, volume_ml
 from cmf_common.heatmaps import HeatmapDecoder
-from cmf_common.landmarks import GROUPS, Landmark, Status
+from cmf_common.landmarks import GROUPS, Landmark, Landmarks, Status
 from cmf_common.runner import Data
 from cmf_common.volume import Volume
+from scipy import ndimage
 
 
 @dataclass
@@ -20,7 +19,8 @@ class DecodeLandmarks:
     decoder: HeatmapDecoder
 
     def __call__(self, data: Data) -> Data:
-        grid, landmarks = data["grid"].cropped(data["pred"].window), {}
+        grid = data["grid"].cropped(data["pred"].window)
+        landmarks: Landmarks = {}
         for group, logits in data["pred"].heatmaps.items():
             landmarks |= self.decoder(logits, group, grid, data["case"].grid)
         return data | {"landmarks": landmarks}

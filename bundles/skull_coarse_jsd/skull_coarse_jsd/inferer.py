@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import nn
-
 from cmf_common.blocks import device_of
 from cmf_common.grid import Grid, Window
 from cmf_common.heatmaps import predict_heatmaps
 from cmf_common.runner import Data
 from cmf_common.volume import occupied_window
+from torch import nn
 
 
 @dataclass
@@ -23,7 +22,7 @@ class Downsample:
     def __call__(self, data: Data) -> Data:
         scan = data["case"].scan
         grid = Grid.covering(scan.grid.box, self.spacing_mm, self.multiple)
-        # A NIfTI header holds eighths of a mm exactly, so later bundles read back the very grid that the chain hands on.
+        # A NIfTI header holds eighths of a mm exactly, so this grid is the same when it is read back.
         grid = Grid.aligned((grid.box.low_mm * 8).round() / 8, grid.shape, self.spacing_mm)
         return data | {"image": scan.sample(grid), "grid": grid}
 
@@ -48,7 +47,9 @@ class JointInferer:
         logits = network["segmentation"](batch)[0] + network["segmentation"](batch.flip(2))[0].flip(1)
         bones = (logits.contiguous() / 2).softmax(dim=0)[1:]
         window = self._around((bones.sum(dim=0) > 0.5).cpu().numpy())
-        return JointPrediction(bones, window, {name: predict_heatmaps(image[window], network[name], name) for name in self.groups})
+        return JointPrediction(
+            bones, window, {name: predict_heatmaps(image[window], network[name], name) for name in self.groups}
+        )
 
     def _around(self, bone: np.ndarray) -> Window:
         window = []

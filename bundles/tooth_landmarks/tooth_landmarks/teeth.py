@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import nn
-
 from cmf_common.errors import InputError
 from cmf_common.grid import Box, Grid
 from cmf_common.heatmaps import HeatmapDecoder, predict_heatmaps
 from cmf_common.landmarks import GROUPS, Landmark, Status, paired, positions, rows
 from cmf_common.runner import Data
+from torch import nn
 
 
 @dataclass
@@ -28,7 +27,9 @@ class CropToTeeth:
     def __call__(self, data: Data) -> Data:
         case = data["case"]
         if (landmarks := case.results.landmarks()) is None:
-            raise InputError(f"{case.job.folder}: no bone landmarks; run skull_coarse_jsd first, with the same --output_dir")
+            raise InputError(
+                f"{case.job.folder}: no bone landmarks; run skull_coarse_jsd first, with the same --output_dir"
+            )
         anchors_mm = positions(landmarks)[rows(paired(*self.anchors))]
         anchors_mm = anchors_mm[np.isfinite(anchors_mm[:, 0])]
         if not len(anchors_mm):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
-from scipy.interpolate import CubicSpline
-
 from cmf_common.landmarks import INDEX
 from cmf_common.tubes import arc_lengths_mm, evenly
 from cmf_common.volume import Volume
+from scipy import ndimage
+from scipy.interpolate import CubicSpline
+
 from cmfkit.simulator import anatomy
 from cmfkit.simulator.person import JAW, REFERENCE, Person
 from cmfkit.simulator.spline import Spline
@@ -39,7 +39,10 @@ def draw_canal(person: Person, side: str, rng: np.random.Generator) -> Canal:
     below_notch_mm = np.linalg.norm(course - donor_mm[INDEX[f"SIG-{side}"]], axis=1)
     course = course[below_notch_mm > rng.uniform(19, 26)]  # the mandibular foramen lies about 20 mm under the notch
     middle = np.sin(np.linspace(0.3, np.pi - 0.3, len(course)))[:, None]
-    course += _wander(rng, course.shape, 2.5) * [1.2, 0.8, 1.3] + middle * rng.normal([0, 0.5, -1.5], [1.3, 1, 2]) * outward
+    course += (
+        _wander(rng, course.shape, 2.5) * [1.2, 0.8, 1.3]
+        + middle * rng.normal([-0.8, 1, -2.2], [1.4, 1.3, 2.4]) * outward
+    )
     radius_mm = rng.uniform(1.05, 1.9)
     foramen_mm = donor_mm[INDEX[f"MF-{side}"]]
     course[0] = foramen_mm + outward * rng.normal([-4.5, 1, -2], [0.7, 2, 1.2])
@@ -52,7 +55,7 @@ def draw_canal(person: Person, side: str, rng: np.random.Generator) -> Canal:
     centre_mm = evenly(line, STEP_MM)
     count = len(centre_mm)
     radii = radius_mm * (np.linspace(0.9, 1.12, count) + 0.09 * _wander(rng, (count,), 10))
-    wall = (rng.uniform(0.02, 0.55) + 0.2 * _wander(rng, (count,), 9)).clip(0, 0.9)
+    wall = (rng.uniform(0.08, 0.55) * (1 + 0.6 * _wander(rng, (count,), 9))).clip(0, 0.9)
     in_bone = bone.at(person.mandible.to_entry(centre_mm)) < 0
     return Canal(1 if (side == "L") != person.mirrored else 2, centre_mm, radii, wall, in_bone)
 

@@ -6,10 +6,10 @@ from functools import cache
 
 import numpy as np
 import torch
-from torch.nn import functional
-
 from cmf_common.grid import Grid, Window
 from cmf_common.volume import Volume, occupied_window
+from torch.nn import functional
+
 from cmfkit.simulator.spline import PointMap
 
 _NOISE_SIDE = 128
@@ -45,14 +45,19 @@ class Canvas:
             part = tuple(slice(max(s.start - 1, 0), s.stop + 1) for s in occupied_window(near.reshape(self.nodes)))
         unit = 2 * volume.grid.to_index(nodes_mm) / (np.array(volume.grid.shape) - 1) - 1
         lattice = self.tensor(unit.reshape(*self.nodes, 3)[part])
-        counts = [min((n - 1) * self.step + 1, size - s.start * self.step) for n, size, s in zip(lattice.shape, self.grid.shape, part, strict=False)]
+        counts = [
+            min((n - 1) * self.step + 1, size - s.start * self.step)
+            for n, size, s in zip(lattice.shape, self.grid.shape, part, strict=False)
+        ]
         for axis in (2, 1, 0):
             weights = self.tensor(_stretch(lattice.shape[axis], self.step)[: counts[axis]])
             lattice = (weights @ lattice.flatten(axis + 1)).unflatten(axis + 1, lattice.shape[axis + 1 :])
         starts = [s.start * self.step for s in part]
         return tuple(slice(start, start + count) for start, count in zip(starts, counts, strict=True)), lattice
 
-    def read(self, volume: Volume, positions: torch.Tensor, nearest: bool = False, padding: str = "border") -> torch.Tensor:
+    def read(
+        self, volume: Volume, positions: torch.Tensor, nearest: bool = False, padding: str = "border"
+    ) -> torch.Tensor:
         mode = "nearest" if nearest else "bilinear"
         return functional.grid_sample(_on_device(volume, self.device), positions[None], mode, padding, True)[0, 0]
 
@@ -69,7 +74,9 @@ class Canvas:
 
     def axes_mm(self, window: Window) -> list[torch.Tensor]:
         """The x, y and z of a window's voxels, shaped to broadcast."""
-        lines = [self.grid.affine[n, 3] + np.arange(s.start, s.stop) * self.grid.affine[n, n] for n, s in enumerate(window)]
+        lines = [
+            self.grid.affine[n, 3] + np.arange(s.start, s.stop) * self.grid.affine[n, n] for n, s in enumerate(window)
+        ]
         return [self.tensor(line).view([-1 if n == axis else 1 for n in range(3)]) for axis, line in enumerate(lines)]
 
     def cover(self, distance_mm: torch.Tensor) -> torch.Tensor:

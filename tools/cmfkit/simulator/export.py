@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid
 from cmf_common.landmark_files import write_landmarks
@@ -15,6 +14,7 @@ from cmf_common.landmarks import NAMES, Landmark, Status
 from cmf_common.markups import write_curves
 from cmf_common.scans import write_nifti
 from cmf_common.volume import Volume
+
 from cmfkit.simulator.examples import Population, SimulatedExample
 
 MOST_VOXELS = 250_000_000
@@ -23,7 +23,11 @@ MOST_VOXELS = 250_000_000
 def volumes_of(example: SimulatedExample, grid: Grid) -> dict[str, Volume]:
     """`scan` in Hounsfield units, and the true `bones` and `canal`."""
     view = example.render(grid)
-    tensors = {"scan": view.image.round_().clamp_(-2000, 30000).to(torch.int16), "bones": view.bones, "canal": view.canal}
+    tensors = {
+        "scan": view.image.round_().clamp_(-2000, 30000).to(torch.int16),
+        "bones": view.bones,
+        "canal": view.canal,
+    }
     return {name: Volume(tensor.cpu().numpy(), grid) for name, tensor in tensors.items()}
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-
 from cmf_common.grid import Box, Window
+
 from cmfkit.simulator import anatomy
 from cmfkit.simulator.anatomy import Part
 from cmfkit.simulator.canals import Canal
@@ -34,15 +34,15 @@ class Materials:
 
     @classmethod
     def draw(cls, rng: np.random.Generator) -> Materials:
-        cortex, marrow = rng.uniform(1000, 1900), rng.uniform(-80, 300)
+        cortex, marrow = rng.uniform(1000, 1900), rng.uniform(-80, 400)
         return cls(
             cortex=cortex,
             marrow=marrow,
-            trabeculae=cortex * rng.uniform(0.08, 0.55),
-            trabecula_mm=rng.uniform(0.25, 0.7),
+            trabeculae=cortex * (0.04 + 0.5 * rng.random() ** 1.7),
+            trabecula_mm=rng.uniform(0.2, 0.6),
             trabecula_threshold=rng.uniform(-0.2, 1.3),
             cortex_mm=rng.uniform(1.1, 3.3),
-            lumen=min(marrow, 120) + rng.uniform(-130, 40),
+            lumen=min(marrow, 140) + rng.uniform(-110, 70),
             fat_contrast=rng.uniform(0.2, 1.3),
             thickening_mm=rng.uniform(-0.45, 0.25),
             gas_threshold=rng.uniform(2.0, 4.5),
@@ -53,7 +53,9 @@ class Materials:
 class Painting:
     """`hu`, `bones` and `canal` of one person on one canvas."""
 
-    def __init__(self, canvas: Canvas, person: Person, materials: Materials, canals: list[Canal], rods: list[Rod]) -> None:
+    def __init__(
+        self, canvas: Canvas, person: Person, materials: Materials, canals: list[Canal], rods: list[Rod]
+    ) -> None:
         self.canvas, self.look = canvas, materials
         self.bones = torch.zeros(canvas.grid.shape, dtype=torch.uint8, device=canvas.device)
         self.canal = torch.zeros_like(self.bones)
@@ -90,7 +92,9 @@ class Painting:
     def _paint_rod(self, rod: Rod) -> None:
         window = self.canvas.grid.window(Box.around(rod.ends_mm).grown(rod.radius_mm + 1))
         if self.hu[window].numel():
-            x, y, z = (axis - float(start) for axis, start in zip(self.canvas.axes_mm(window), rod.ends_mm[0], strict=True))
+            x, y, z = (
+                axis - float(start) for axis, start in zip(self.canvas.axes_mm(window), rod.ends_mm[0], strict=True)
+            )
             a, b, c = (rod.ends_mm[1] - rod.ends_mm[0]).tolist()
             along = ((x * a + y * b + z * c) / (a * a + b * b + c * c)).clamp_(0, 1)
             distance_mm = ((x - along * a) ** 2 + (y - along * b) ** 2 + (z - along * c) ** 2).sqrt_()

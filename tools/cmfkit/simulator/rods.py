@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-
 from cmf_common.landmarks import paired, rows
+
 from cmfkit.simulator.person import Person
 
 
@@ -31,9 +31,13 @@ def draw_rods(person: Person, landmarks_mm: np.ndarray, rng: np.random.Generator
         mouth = np.array([(a + b) / 2 + [0, 4, 0], pns + np.array([0, -10, -16])])
         rods.append(Rod(mouth, rng.uniform(3, 6 + 0.6 * person.opening_deg), -1000))
     for _ in range(rng.poisson(1.0)):  # chin rests, head holders, tubes
-        centre = (menton + np.array([0, 0, -22])) if rng.random() < 0.4 else basion + rng.choice([-1, 1], 3) * [88, 50, 30]
+        centre = (
+            (menton + np.array([0, 0, -22])) if rng.random() < 0.4 else basion + rng.choice([-1, 1], 3) * [88, 50, 30]
+        )
         arm = rng.normal(0, [25, 12, 3])
         rods.append(Rod(np.array([centre - arm, centre + arm]), rng.uniform(2, 8), rng.uniform(-100, 900)))
     for point in rng.choice(landmarks_mm[np.isfinite(landmarks_mm[:, 0])], rng.poisson(1.5)):  # wires, pins, stones
-        rods.append(Rod(point + rng.normal(0, 8, (2, 3)) + rng.normal(0, 8, 3), rng.uniform(0.6, 2.2), rng.uniform(400, 3000)))
+        rods.append(
+            Rod(point + rng.normal(0, 8, (2, 3)) + rng.normal(0, 8, 3), rng.uniform(0.6, 2.2), rng.uniform(400, 3000))
+        )
     return rods

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-
 from cmf_common.grid import Box
 from cmf_common.landmarks import paired, rows
+
 from cmfkit.simulator.canvas import Canvas
 
 PADDING_HU = -1200.0
@@ -27,7 +27,9 @@ class Scanner:
         """A scanner whose slices are at most `thickest_mm`."""
         blur_mm = np.full(3, rng.uniform(0.15, 0.5))
         if rng.random() < 0.35:
-            blur_mm = np.maximum(blur_mm, 0.42 * rng.uniform(0.3, 1) * thickest_mm * np.array([*[rng.uniform(0.3, 1)] * 2, 1]))
+            blur_mm = np.maximum(
+                blur_mm, 0.42 * rng.uniform(0.3, 1) * thickest_mm * np.array([*[rng.uniform(0.3, 1)] * 2, 1])
+            )
         return cls(field, blur_mm, rng.choice([0, rng.uniform(0, 1.2)]), 8 + 85 * rng.random() ** 2, rng.uniform(0, 50))
 
     def sees(self, points_mm: np.ndarray) -> np.ndarray:
@@ -83,6 +85,8 @@ def _add_streaks(hu: torch.Tensor, canvas: Canvas) -> None:
     reach = max(1, round(2 / canvas.spacing_mm))
     for voxel in canvas.rng.choice(metal, 3) if len(metal) else []:
         window = (*canvas.whole[:2], slice(max(voxel[2] - reach, 0), min(voxel[2] + reach, hu.shape[2])))
-        x, y, _ = (axis - at for axis, at in zip(canvas.axes_mm(window), canvas.grid.to_world(voxel).tolist(), strict=True))
+        x, y, _ = (
+            axis - at for axis, at in zip(canvas.axes_mm(window), canvas.grid.to_world(voxel).tolist(), strict=True)
+        )
         rays = sum(torch.sin(2 * int(count) * torch.atan2(x, y) + count) for count in canvas.rng.integers(2, 25, 3))
         hu[window] += rays * canvas.rng.uniform(80, 450) / (1 + torch.hypot(x, y) / 8)

@@ -7,12 +7,13 @@ import re
 from pathlib import Path
 
 import numpy as np
-from nibabel.affines import apply_affine
-from scipy.spatial.transform import Rotation
-
+from cmf_common.chances import pieces
 from cmf_common.grid import Box, Grid
 from cmf_common.scans import read_volume
 from cmf_common.volume import Volume
+from nibabel.affines import apply_affine
+from scipy.spatial.transform import Rotation
+
 from cmfkit.simulator.anatomy import tooth_id
 from cmfkit.templates.surface_rules import Points, farthest
 
@@ -38,7 +39,9 @@ def read_arch(path: Path, jaw: str) -> Volume:
     left = max(centres, key=lambda key: centres[key][0])[0]
     ids = np.zeros(source.grid.shape, np.uint8)
     for (quadrant, number), mask in teeth.items():
-        ids[mask] = tooth_id("L" if quadrant == left else "R", number)
+        numbers, sizes = pieces(mask)  # the sources have stray voxels on other teeth
+        if number < 6 or sizes.max() * source.grid.voxel_mm3 > 400:  # a molar's stump has no cusps
+            ids[numbers == sizes.argmax()] = tooth_id("L" if quadrant == left else "R", number)
     arch = Volume(ids, source.grid)
     level = Volume(ids, Grid(source.grid.shape, _level_frame(place_tooth_points(arch, jaw), jaw) @ source.grid.affine))
     cloud = level.points_mm()
@@ -46,8 +49,12 @@ def read_arch(path: Path, jaw: str) -> Volume:
 
 
 def _level_frame(points: Points, jaw: str) -> np.ndarray:
-    front, left, right = points[f"{jaw}0"], points[f"{jaw}7MBC-L"], points[f"{jaw}7MBC-R"]
-    turn = Rotation.align_vectors([[0, 1, 0], [1, 0, 0]], [(left + right) / 2 - front, left - right], [np.inf, 1])[0]
+    front, left, right = points[f"{jaw}0"], points[f"{jaw}5BC-L"], points[f"{jaw}5BC-R"]
+    back = (left + right) / 2
+    back[2] = np.polyval(
+        np.polyfit(*np.array([at[1:] for name, at in points.items() if name[2:3] != "R"]).T, 1), back[1]
+    )
+    turn = Rotation.align_vectors([[0, 1, 0], [1, 0, 0]], [back - front, left - right], [np.inf, 1])[0]
     frame = np.eye(4)
     frame[:3, :3] = turn.as_matrix()
     frame[:3, 3] = -apply_affine(frame, front)
@@ -59,7 +66,7 @@ def place_tooth_points(arch: Volume, jaw: str) -> Points:
     placed = {}
     for side, sign in (("L", 1), ("R", -1)):
         clouds = {n: cloud for n in range(1, 8) if len(cloud := arch.mask(tooth_id(side, n)).points_mm()) > 300}
-        mesial = (clouds[4].mean(axis=0) - clouds[7].mean(axis=0)) * [1, 1, 0]
+        mesial = (clouds[4].mean(axis=0) - clouds[max(clouds)].mean(axis=0)) * [1, 1, 0]
         mesial /= np.linalg.norm(mesial)
         buccal = sign * np.cross([0, 0, 1], mesial)
         for number, cloud in clouds.items():

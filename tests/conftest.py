@@ -1,0 +1,64 @@
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cmf_common.grid import Grid
+from cmfkit.cli import main
+from scipy.spatial.transform import Rotation
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT.parent / "shared/data"
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the real scans in ../shared/data are absent")
+
+
+def cmfkit(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def monai_run(config, cwd, **options):
+    """With -S the editable install is out of sight, so the config has to find its own code."""
+    environment = os.environ | {"PYTHONWARNINGS": "ignore", "PYTHONPATH": sysconfig.get_path("purelib")}
+    command = [sys.executable, "-S", "-m", "monai.bundle", "run", "--config_file", str(config)]
+    command += [word for name, value in options.items() for word in (f"--{name}", str(value))]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, env=environment)
+
+
+def random_grid(rng, size_mm=40.0, spacing_mm=(0.3, 0.9)):
+    """An oblique, anisotropic grid of either handedness, centred on the origin."""
+    spacing = rng.uniform(*spacing_mm, 3)
+    shape = np.ceil(size_mm / spacing).astype(int)
+    affine = np.eye(4)
+    affine[:3, :3] = Rotation.random(random_state=rng).as_matrix() * spacing * rng.choice([-1, 1], 3)
+    affine[:3, 3] = -affine[:3, :3] @ (shape - 1) / 2
+    return Grid(tuple(shape.tolist()), affine)
+
+
+def centres_mm(grid):
+    return grid.to_world(np.moveaxis(np.indices(grid.shape), 0, -1))
+
+
+def canal_line(sign, count=12):
+    """A canal-like curve from front to back, on the patient's left (+1) or right (-1)."""
+    t = np.linspace(0, 1, count)
+    return np.column_stack([sign * (20 + 22 * t), -25 + 50 * t, -15 + 32 * t**2])
+
+
+@pytest.fixture(scope="session")
+def simulated(tmp_path_factory):
+    """A case folder with a simulated face of a left-out mandible."""
+    folder = tmp_path_factory.mktemp("simulated")
+    assert (
+        cmfkit("simulate", "-o", folder, "--split", "validation", "--field", "head", "--spacing", 0.7, "--seed", 1) == 0
+    )
+    return folder / "simulated_0001"
+
+
+@pytest.fixture(scope="session")
+def chain_result(simulated, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("chain")
+    assert cmfkit("run", simulated / "scan.nii.gz", "-o", folder, "--no-report") == 0
+    return folder / "scan"

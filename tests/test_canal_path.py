@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+from cmf_common.canal_path import PathFinder
+from cmf_common.grid import Grid
+from cmf_common.tubes import draw_tube
+from cmf_common.volume import Volume
+from conftest import canal_line
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+GRID = Grid.centred([30, 0, 0], (80, 130, 90), 0.5)
+LINE = canal_line(1, 100)
+
+
+def find(*lines):
+    mask = Volume.empty(GRID)
+    for line in lines:
+        draw_tube(mask, line, 1.5)
+    return PathFinder(0.15, 0.3, 6, 15, 0.9, 3.5)(
+        Volume(mask.voxels.astype(np.float32), GRID), np.ones(GRID.shape, bool)
+    )
+
+
+def test_a_whole_canal_raises_no_doubt_and_a_far_pocket_is_dropped():
+    path = find(LINE, np.array([[45, -25, 15], [45, -21, 15.0]]))
+    assert path.doubts() == []
+    assert KDTree(LINE).query(Volume(path.chance.voxels > 127, path.chance.grid).points_mm())[0].max() < 1.6
+
+
+def test_a_gap_is_bridged_and_reported_by_position():
+    path = find(LINE[:40], LINE[58:])
+    assert ndimage.label(path.chance.voxels > 127)[1] == 1
+    (stretch,) = path.bridged_mm
+    assert stretch.mean(axis=0) == pytest.approx(LINE[49], abs=1.5)
+    assert "bridged" in path.doubts()[0]
+
+
+def test_nothing_is_made_of_nothing():
+    assert find() is None

@@ -1,0 +1,107 @@
+"""`cmfkit run` with the shipped weights."""
+
+import json
+
+import nibabel
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from cmf_common.grid import Grid
+from cmf_common.landmark_files import read_landmarks
+from cmf_common.landmarks import GROUPS, NAMES, ON_MANDIBLE, ON_SKULL, positions, rows
+from cmf_common.scans import read_volume, write_nifti
+from cmf_common.volume import Volume
+from cmfkit.scores import dice
+from conftest import DATA, ROOT, cmfkit, needs_data
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+
+def summary_of(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def landmark_errors(first, second, group):
+    offsets = positions(read_landmarks(first / "landmarks.csv")) - positions(read_landmarks(second / "landmarks.csv"))
+    return np.linalg.norm(offsets[rows(GROUPS[group])], axis=1)
+
+
+def test_a_simulated_head(simulated, chain_result):
+    for name, least in (("bones", 0.85), ("canal", 0.6)):
+        found, true = (read_volume(folder / f"{name}.nii.gz") for folder in (chain_result, simulated))
+        assert found.grid.matches(true.grid) and found.voxels.dtype == np.uint8
+        assert min(dice(found.voxels == label, true.voxels == label) for label in (1, 2)) > least
+    assert list(read_landmarks(chain_result / "landmarks.csv")) == NAMES
+    assert (landmark_errors(chain_result, simulated, "bone") < 4).sum() >= 58
+    assert np.nanmedian(landmark_errors(chain_result, simulated, "tooth")) < 2
+
+
+def test_axis_order_format_and_grey_scale_do_not_matter(simulated, chain_result, tmp_path):
+    image = sitk.DICOMOrient(sitk.ReadImage(simulated / "scan.nii.gz"), "IRA") + 1024
+    sitk.WriteImage(image, tmp_path / "turned.mha")
+    assert cmfkit("run", tmp_path / "turned.mha", "-o", tmp_path) == 0
+    assert np.nanmax(landmark_errors(tmp_path / "turned", chain_result, "bone")) < 0.5
+    turned, plain = (read_volume(folder / "canal.nii.gz") for folder in (tmp_path / "turned", chain_result))
+    assert turned.grid.matches(Volume.from_itk(image).grid)
+    back = turned.resampled(plain.grid, nearest=True).voxels
+    assert min(dice(back == side, plain.voxels == side) for side in (1, 2)) > 0.9
+
+
+def test_a_tracing_of_one_side_is_expanded(simulated, tmp_path):
+    markups = json.loads((simulated / "tracing.mrk.json").read_text())
+    markups["markups"] = [max(markups["markups"], key=lambda curve: curve["controlPoints"][0]["position"][0])]
+    (tmp_path / "one.mrk.json").write_text(json.dumps(markups))
+    assert cmfkit("run", simulated / "scan.nii.gz", "-o", tmp_path, "--tracing", tmp_path / "one.mrk.json") == 0
+    found, true = (read_volume(folder / "canal.nii.gz").voxels for folder in (tmp_path / "scan", simulated))
+    assert dice(found == 1, true == 1) > 0.7 and not (found == 2).any()
+    assert summary_of(tmp_path / "scan")["canal"]["right"] == {"status": "absent", "reason": "this side was not traced"}
+
+
+def test_a_water_phantom_gives_nothing_and_a_bad_file_fails_alone(tmp_path, capsys):
+    grid = Grid.centred([0, 0, 0], 120, 1.0)
+    ball = np.linalg.norm(np.indices(grid.shape) - 60, axis=0) < 50
+    hu = np.where(ball, 0, -1000) + np.random.default_rng(0).normal(0, 20, grid.shape)
+    write_nifti(Volume(hu.astype(np.int16), grid), tmp_path / "water.nii")
+    (tmp_path / "empty.nii").touch()
+    assert cmfkit("run", tmp_path / "empty.nii", tmp_path / "water.nii", "-o", tmp_path / "out") == 1
+    assert "empty.nii: cannot be read" in capsys.readouterr().err
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["water"]
+    summary = summary_of(tmp_path / "out/water")
+    assert {entry["status"] for group in ("bones", "canal") for entry in summary[group].values()} == {"absent"}
+    assert summary["landmarks"]["absent"] == 175
+    assert not nibabel.load(tmp_path / "out/water/bones.nii.gz").get_fdata().any()
+
+
+def test_the_demo_sample(tmp_path):
+    sample = ROOT / "samples/simulated_head.nii.gz"
+    assert sample.stat().st_size < 8e6
+    assert cmfkit("run", sample, "-o", tmp_path) == 0
+    summary = summary_of(tmp_path / "simulated_head")
+    assert {entry["status"] for group in ("bones", "canal") for entry in summary[group].values()} == {"found"}
+
+
+@needs_data
+def test_a_real_head_that_was_not_trained_on(tmp_path):
+    assert cmfkit("run", DATA / "scans/nlm_head", "-o", tmp_path, "--no-report") == 0
+    bones, canal, scan = (read_volume(tmp_path / f"nlm_head/{name}.nii.gz") for name in ("bones", "canal", "scan"))
+    assert bones.grid.matches(scan.grid)
+    jaw = bones.cropped(bones.grid.window(bones.mask(2).box())).mask(2)
+    sizes = np.bincount(ndimage.label(jaw.voxels)[0].ravel())[1:]
+    assert sizes.max() > 0.99 * sizes.sum() and 35 < sizes.sum() * jaw.grid.voxel_mm3 / 1000 < 90
+    points = positions(read_landmarks(tmp_path / "nlm_head/landmarks.csv"))
+    on_bone = 0
+    for label, names in ((1, ON_SKULL), (2, ON_MANDIBLE)):
+        placed = points[rows(names)][np.isfinite(points[rows(names), 0])]
+        on_bone += (KDTree(bones.mask(label).points_mm()[::7]).query(placed)[0] < 3).sum()
+    assert on_bone >= 60
+    basion, menton = points[rows(["Ba", "Me"])]
+    skull = bones.mask(1).points_mm()
+    assert not (
+        (skull[:, 1] > basion[1] - 15) & (skull[:, 2] < basion[2] - 22) & (abs(skull[:, 0] - basion[0]) < 25)
+    ).any()
+    for side, sign in ((1, 1), (2, -1)):
+        one = canal.cropped(canal.grid.window(canal.mask(side).box())).mask(side)
+        assert ndimage.label(one.voxels, np.ones((3, 3, 3)))[1] == 1
+        assert (sign * (one.points_mm()[:, 0] - menton[0]) > 10).all()
+        assert np.linalg.norm(one.box().size_mm) > 45
+        assert jaw.at(one.points_mm()).mean() == pytest.approx(1, abs=0.1)

@@ -1,0 +1,67 @@
+import json
+
+import jsonschema
+import numpy as np
+import pytest
+import torch
+from cmf_common.errors import InputError
+from cmf_common.grid import Grid
+from cmf_common.heatmaps import HeatmapDecoder
+from cmf_common.landmark_files import read_landmarks, write_landmarks
+from cmf_common.landmarks import GROUPS, MIRROR, NAMES, Landmark, Status
+from cmf_common.markups import write_landmark_markups
+from cmf_common.training.losses import HeatmapLoss
+from conftest import DATA, needs_data
+
+SOME = {
+    "N": Landmark((1.5, -2.0, 3.25), 0.5, Status.UNCERTAIN),
+    "Go-L": Landmark(),
+    "N'": Landmark((0, 0, 0), 1, Status.FOUND),
+}
+
+
+def test_the_list():
+    assert {group: len(names) for group, names in GROUPS.items()} == {"bone": 66, "tooth": 68, "face": 41}
+    assert len({name.lower() for name in NAMES}) == 175
+    assert np.array_equal(MIRROR[MIRROR], np.arange(175))
+
+
+def test_csv_round_trip(tmp_path):
+    write_landmarks(SOME, tmp_path / "l.csv")
+    assert read_landmarks(tmp_path / "l.csv") == SOME
+
+
+def test_csv_as_a_spreadsheet_saves_it(tmp_path):
+    (tmp_path / "l.csv").write_bytes("Case 7\r\n\r\nName;X;Y;Z\r\n;;;\r\n go-l ;1,5;-2;3\r\n".encode("utf-8-sig"))
+    assert read_landmarks(tmp_path / "l.csv") == {"Go-L": Landmark((1.5, -2, 3), 1, Status.FOUND)}
+
+
+@pytest.mark.parametrize("row", ["Gonion,1,2,3", "N,1,2", "N,1,5,2,5,3,5", "N,1,2,nan", "S,1,2,3"])
+def test_bad_rows_are_named(tmp_path, row):
+    (tmp_path / "l.csv").write_text(f"name,x,y,z\nS,0,0,0\n{row}\n")
+    with pytest.raises(InputError, match=r"l\.csv, line 3"):
+        read_landmarks(tmp_path / "l.csv")
+
+
+@needs_data
+def test_markups_satisfy_slicers_schema(tmp_path):
+    write_landmark_markups(SOME, tmp_path / "l.mrk.json")
+    markups = json.loads((tmp_path / "l.mrk.json").read_text())
+    jsonschema.validate(markups, json.loads((DATA / "formats/slicer/markups-schema-v1.0.3.json").read_text()))
+    assert [point["label"] for point in markups["markups"][0]["controlPoints"]] == NAMES
+
+
+def test_maps_that_minimise_the_loss_decode_to_the_labelled_points():
+    grid = Grid.aligned([-20, 5, 30], (16, 20, 24), 2.0)
+    points_ijk = np.random.default_rng(0).uniform(4, 11, (41, 3))
+    points_ijk[0] = np.nan
+    labels = torch.tensor(np.column_stack([points_ijk, np.ones(41)]), dtype=torch.float32)[None]
+    logits = torch.full((1, 41, 8, 10, 12), -8.0, requires_grad=True)
+    optimizer = torch.optim.Adam([logits], 0.2)
+    for _ in range(200):
+        optimizer.zero_grad()
+        HeatmapLoss()(logits, labels).backward()
+        optimizer.step()
+    absent, *placed = HeatmapDecoder(0.6, 0.25)(logits.detach()[0], "face", grid, grid).values()
+    assert absent.status is Status.ABSENT and absent.position_mm is None
+    np.testing.assert_allclose([point.position_mm for point in placed], grid.to_world(points_ijk[1:]), atol=0.25)

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+import torch
+from cmf_common.grid import Box, Grid
+from cmf_common.landmarks import INDEX, MIRROR, NAMES, ON_MANDIBLE, ON_SKULL, paired, rows
+from cmf_common.volume import Volume
+from cmfkit.simulator import anatomy
+from cmfkit.simulator.examples import SPLITS, Population, mandibles_of
+from scipy.spatial import KDTree
+
+HEADS = Population(fields={"head": 1.0})
+
+
+def test_all_175_landmarks_are_placed_with_left_on_the_left():
+    placed = np.array([anatomy.landmarks_mm(entry) for entry in anatomy.points()])
+    assert np.isfinite(placed[..., 0]).any(axis=0).all()
+    left = rows([name for name in NAMES if name.endswith("-L")])
+    assert np.nanmin(placed[:, left, 0] - placed[:, MIRROR[left], 0]) > 0
+
+
+def test_the_splits_share_no_mandible():
+    names = [name for split in SPLITS for name in mandibles_of(split)]
+    assert len(names) == len(set(names)) == 44
+
+
+def test_a_seed_gives_the_same_scan():
+    grid = Grid.centred([25, 35, -80], 32, 1.0)
+    assert torch.equal(HEADS[3].render(grid).image, HEADS[3].render(grid).image)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_labels_landmarks_and_tracings_agree(seed):
+    example = HEADS[seed]
+    grid = Grid.covering(Box.around(example.landmarks_mm[np.isfinite(example.landmarks_mm[:, 0])]).grown(5), 1.0)
+    view = example.render(grid)
+    bones, canal = Volume(view.bones.numpy(), grid), Volume(view.canal.numpy(), grid)
+    for label, names in ((1, ON_SKULL), (2, ON_MANDIBLE)):
+        points = example.landmarks_mm[rows([name for name in names if name != "S"])]
+        assert KDTree(bones.mask(label).points_mm()).query(points[np.isfinite(points[:, 0])])[0].max() < 3
+    assert (bones.voxels[canal.voxels > 0] == 2).all()
+    for label, name in ((1, "MF-L"), (2, "MF-R")):
+        assert KDTree(canal.mask(label).points_mm()).query(example.landmarks_mm[INDEX[name]])[0] < 3
+    assert np.diff(example.landmarks_mm[rows(paired("Go")), 0]) > 50
+    assert np.median(KDTree(canal.points_mm()).query(np.vstack(example.tracings_mm()))[0]) < 1.5
+    assert view.image[view.bones == 2].mean() > 400
