@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
+
 from cmf_common.grid import Grid
 from cmfkit.cli import main
-from scipy.spatial.transform import Rotation
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared/data"

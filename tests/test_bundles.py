@@ -5,6 +5,8 @@ import json
 import numpy as np
 import pytest
 import torch
+from conftest import ROOT, monai_run
+
 from cmf_common.cases import list_jobs
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid
@@ -12,7 +14,6 @@ from cmf_common.scans import read_volume, write_nifti
 from cmfkit.bundles import STAGES
 from cmfkit.chain import BONE_BUNDLES, load_runner
 from cmfkit.scores import dice
-from conftest import ROOT, monai_run
 
 BUNDLES = ROOT / "bundles"
 

@@ -1,23 +1,24 @@
 import numpy as np
 import pytest
+from conftest import canal_line
+from scipy import ndimage
+from scipy.spatial import KDTree
+
 from cmf_common.canal_path import PathFinder
 from cmf_common.grid import Grid
 from cmf_common.tubes import draw_tube
 from cmf_common.volume import Volume
-from conftest import canal_line
-from scipy import ndimage
-from scipy.spatial import KDTree
 
 GRID = Grid.centred([30, 0, 0], (80, 130, 90), 0.5)
 LINE = canal_line(1, 100)
 
 
-def find(*lines):
+def find(*lines, foramen_mm=None):
     mask = Volume.empty(GRID)
     for line in lines:
         draw_tube(mask, line, 1.5)
     return PathFinder(0.15, 0.3, 6, 15, 0.9, 3.5)(
-        Volume(mask.voxels.astype(np.float32), GRID), np.ones(GRID.shape, bool)
+        Volume(mask.voxels.astype(np.float32), GRID), np.ones(GRID.shape, bool), foramen_mm
     )
 
 
@@ -33,6 +34,12 @@ def test_a_gap_is_bridged_and_reported_by_position():
     (stretch,) = path.bridged_mm
     assert stretch.mean(axis=0) == pytest.approx(LINE[49], abs=1.5)
     assert "bridged" in path.doubts()[0]
+
+
+def test_the_path_stops_at_the_mental_foramen():
+    path = find(LINE, foramen_mm=LINE[30] + np.array([3, 0, 0]))
+    assert np.linalg.norm(path.line_mm[0] - LINE[30]) < 2.5
+    assert path.chance.at(LINE[:15]).max() == 0
 
 
 def test_nothing_is_made_of_nothing():

@@ -6,15 +6,16 @@ import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
+from conftest import DATA, ROOT, cmfkit, needs_data
+from scipy import ndimage
+from scipy.spatial import KDTree
+
 from cmf_common.grid import Grid
 from cmf_common.landmark_files import read_landmarks
 from cmf_common.landmarks import GROUPS, NAMES, ON_MANDIBLE, ON_SKULL, positions, rows
 from cmf_common.scans import read_volume, write_nifti
 from cmf_common.volume import Volume
 from cmfkit.scores import dice
-from conftest import DATA, ROOT, cmfkit, needs_data
-from scipy import ndimage
-from scipy.spatial import KDTree
 
 
 def summary_of(folder):
@@ -70,6 +71,14 @@ def test_a_water_phantom_gives_nothing_and_a_bad_file_fails_alone(tmp_path, caps
     assert {entry["status"] for group in ("bones", "canal") for entry in summary[group].values()} == {"absent"}
     assert summary["landmarks"]["absent"] == 175
     assert not nibabel.load(tmp_path / "out/water/bones.nii.gz").get_fdata().any()
+
+
+def test_a_scan_that_is_upside_down_is_refused(simulated, tmp_path, capsys):
+    scan = read_volume(simulated / "scan.nii.gz")
+    write_nifti(Volume(scan.voxels[:, :, ::-1], scan.grid), tmp_path / "flipped.nii")
+    assert cmfkit("run", tmp_path / "flipped.nii", "-o", tmp_path / "out") == 1
+    assert "flipped.nii: the head is upside down against" in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
 
 
 def test_the_demo_sample(tmp_path):

@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
+from conftest import centres_mm, random_grid
+from nibabel.affines import apply_affine
+from scipy.spatial.transform import Rotation
+
 from cmf_common.alignment import fit_similarity
 from cmf_common.chances import labels_on
 from cmf_common.grid import Box, Grid
 from cmf_common.tubes import draw_tube
 from cmf_common.volume import Volume
 from cmfkit.simulator.spline import Spline, invert
-from conftest import centres_mm, random_grid
-from nibabel.affines import apply_affine
-from scipy.spatial.transform import Rotation
 
 seeds = pytest.mark.parametrize("seed", range(6))
 

@@ -4,6 +4,8 @@ import jsonschema
 import numpy as np
 import pytest
 import torch
+from conftest import DATA, needs_data
+
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid
 from cmf_common.heatmaps import HeatmapDecoder
@@ -11,7 +13,6 @@ from cmf_common.landmark_files import read_landmarks, write_landmarks
 from cmf_common.landmarks import GROUPS, MIRROR, NAMES, Landmark, Status
 from cmf_common.markups import write_landmark_markups
 from cmf_common.training.losses import HeatmapLoss
-from conftest import DATA, needs_data
 
 SOME = {
     "N": Landmark((1.5, -2.0, 3.25), 0.5, Status.UNCERTAIN),

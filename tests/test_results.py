@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from cmf_common.cases import list_jobs
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid

@@ -5,13 +5,14 @@ import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
+from conftest import DATA, centres_mm, needs_data, random_grid
+from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
+
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid
 from cmf_common.intensity import Levels
 from cmf_common.scans import case_name, read_scan, read_volume, write_nifti
 from cmf_common.volume import Volume
-from conftest import DATA, centres_mm, needs_data, random_grid
-from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
 
 SLOPE = np.array([3.0, 5.0, 7.0])
 

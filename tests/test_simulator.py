@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from scipy.spatial import KDTree
+
 from cmf_common.grid import Box, Grid
 from cmf_common.landmarks import INDEX, MIRROR, NAMES, ON_MANDIBLE, ON_SKULL, paired, rows
 from cmf_common.volume import Volume
 from cmfkit.simulator import anatomy
 from cmfkit.simulator.examples import SPLITS, Population, mandibles_of
-from scipy.spatial import KDTree
 
 HEADS = Population(fields={"head": 1.0})
 
@@ -36,7 +37,8 @@ def test_labels_landmarks_and_tracings_agree(seed):
     bones, canal = Volume(view.bones.numpy(), grid), Volume(view.canal.numpy(), grid)
     for label, names in ((1, ON_SKULL), (2, ON_MANDIBLE)):
         points = example.landmarks_mm[rows([name for name in names if name != "S"])]
-        assert KDTree(bones.mask(label).points_mm()).query(points[np.isfinite(points[:, 0])])[0].max() < 3
+        gaps = KDTree(bones.mask(label).points_mm()).query(points[np.isfinite(points[:, 0])])[0]
+        assert np.median(gaps) < 1 and gaps.max() < 5  # a paper-thin plate under a landmark may be eroded away
     assert (bones.voxels[canal.voxels > 0] == 2).all()
     for label, name in ((1, "MF-L"), (2, "MF-R")):
         assert KDTree(canal.mask(label).points_mm()).query(example.landmarks_mm[INDEX[name]])[0] < 3

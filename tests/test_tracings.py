@@ -2,6 +2,10 @@ import json
 
 import numpy as np
 import pytest
+from conftest import DATA, canal_line, needs_data, random_grid
+from scipy import ndimage
+from scipy.spatial import KDTree
+
 from cmf_common.cases import list_jobs
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid
@@ -12,9 +16,6 @@ from cmf_common.tracings import read_tracing
 from cmf_common.tubes import arc_lengths_mm, draw_tube
 from cmf_common.volume import Volume
 from cmfkit.chain import load_runner
-from conftest import DATA, canal_line, needs_data, random_grid
-from scipy import ndimage
-from scipy.spatial import KDTree
 
 GRID = Grid.centred([0, 0, 0], (200, 140, 100), 0.5)
 BOTH = np.vstack([canal_line(1), canal_line(-1)])

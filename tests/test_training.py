@@ -2,6 +2,8 @@ import shutil
 
 import pytest
 import torch
+from conftest import ROOT, cmfkit, monai_run
+
 from cmf_common.errors import InputError, root_input_error
 from cmf_common.training.example import NOT_MANDIBLE, UNKNOWN
 from cmf_common.training.losses import PartialLabelLoss
@@ -9,7 +11,6 @@ from cmf_common.training.stage import Stage
 from cmfkit.bundles import STAGES
 from cmfkit.chain import load_runner
 from cmfkit.train import train_stage
-from conftest import ROOT, cmfkit, monai_run
 
 SHORT = {"epochs": 1, "steps_per_epoch": 2, "validation_patches": 2, "validate_every": 1}
 
@@ -56,13 +57,13 @@ def test_an_interrupted_run_resumes_to_the_same_weights_and_the_loss_falls(tmp_p
         }
         train_stage("bone_refinement", "surface", settings | {"device": "cpu"})
 
-    def save_and_copy(stage, save=Stage._save_checkpoint):
+    def save_and_copy(stage):
         save(stage)
         losses.append(stage.trainer.state.metrics["loss"])
         if len(losses) == 1:
             shutil.copytree(tmp_path / "whole", tmp_path / "resumed")
 
-    losses = []
+    losses, save = [], Stage._save_checkpoint
     monkeypatch.setattr(Stage, "_save_checkpoint", save_and_copy)
     train("whole")
     train("resumed")

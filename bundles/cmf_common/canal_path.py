@@ -11,10 +11,10 @@ from skimage.graph import MCP_Geometric
 
 from cmf_common.cases import Case
 from cmf_common.chances import HALF, labels_on, pieces, volume_ml
-from cmf_common.grid import Grid
+from cmf_common.grid import Box, Grid
 from cmf_common.sides import Side
 from cmf_common.tubes import arc_lengths_mm, draw_tube
-from cmf_common.volume import Volume
+from cmf_common.volume import Volume, occupied_window
 
 
 @dataclass(frozen=True)
@@ -47,17 +47,20 @@ class PathFinder:
     core_radius_mm: float
     widest_radius_mm: float
 
-    def __call__(self, chance: Volume, allowed: np.ndarray) -> CanalPath | None:
-        """`chance` holds probabilities from 0 to 1; the path stays within `allowed`."""
-        seen = (chance.voxels > self.faint_above) & allowed
-        if (box := Volume(seen, chance.grid).box()) is None:
+    def __call__(self, chance: Volume, allowed: np.ndarray, foramen_mm: np.ndarray | None = None) -> CanalPath | None:
+        """`chance` holds probabilities from 0 to 1, and the path stays within `allowed`.
+
+        It starts at the mental foramen, if given and within a bridge's reach, so it cannot run on toward the chin.
+        """
+        chain_mm = self._chain(Volume((chance.voxels > self.faint_above) & allowed, chance.grid))
+        if chain_mm is None:
             return None
-        window = chance.grid.window(box.grown(5))
+        ends_mm = _ends(chain_mm, chance)
+        if foramen_mm is not None and KDTree(chain_mm).query(foramen_mm)[0] < self.longest_bridge_mm:
+            ends_mm[0] = _likeliest_near(foramen_mm, chance, allowed, ends_mm[0])
+        window = chance.grid.window(Box.around(np.vstack([chain_mm, ends_mm])).grown(5))
         chance = Volume(chance.voxels[window] * allowed[window], chance.grid.cropped(window))
-        chain = self._chain(Volume(seen[window], chance.grid))
-        if chain is None:
-            return None
-        path_ijk = self._cheapest_path(chance, allowed[window], chain)
+        path_ijk = _cheapest_path(chance, allowed[window], ends_mm)
         if path_ijk is None:
             return None
         line_mm = ndimage.gaussian_filter1d(chance.grid.to_world(path_ijk), 2, axis=0, mode="nearest")
@@ -66,7 +69,8 @@ class PathFinder:
         return CanalPath(self._around(chance, line_mm), line_mm, evidence, [line for line in bridged if len(line) > 1])
 
     def _chain(self, seen: Volume) -> np.ndarray | None:
-        """The voxel indices of the largest piece, and of each other piece that a bridge can reach from those taken."""
+        """The positions in the largest piece, and in each other piece that a bridge can reach from those taken."""
+        seen = seen.cropped(occupied_window(seen.voxels))
         numbers, sizes = pieces(seen.voxels)
         large = [
             number for number in np.argsort(-sizes) if sizes[number] * seen.grid.voxel_mm3 >= self.smallest_piece_mm3
@@ -79,20 +83,7 @@ class PathFinder:
             if min(gaps) * seen.grid.spacing_mm[0] > self.longest_bridge_mm:
                 break
             taken = np.vstack([taken, others.pop(int(np.argmin(gaps)))])
-        return taken
-
-    def _cheapest_path(self, chance: Volume, allowed: np.ndarray, chain_ijk: np.ndarray) -> np.ndarray | None:
-        """From the front end of the chain to its back end."""
-        centred = chain_ijk - chain_ijk.mean(axis=0)
-        axis = np.linalg.svd(centred, full_matrices=False)[2][0]
-        along = centred @ axis * np.sign(axis[1] + axis[2] or 1)
-        weight = chance.voxels[tuple(chain_ijk.T)]
-        start, end = (
-            tuple(chain_ijk[np.argmax(weight * cap)]) for cap in (along < along.min() + 2, along > along.max() - 2)
-        )
-        smooth = ndimage.gaussian_filter(chance.voxels, 1)
-        search = MCP_Geometric(np.where(allowed, 0.05 - np.log(smooth.clip(1e-6, 1)), -1))
-        return np.array(search.traceback(end)) if np.isfinite(search.find_costs([start], [end])[0][end]) else None
+        return seen.grid.to_world(taken)
 
     def _around(self, chance: Volume, line_mm: np.ndarray) -> Volume:
         core, reach = Volume.empty(chance.grid), Volume.empty(chance.grid)
@@ -104,6 +95,30 @@ class PathFinder:
         numbers, sizes = pieces(values > HALF)
         values[(numbers != sizes.argmax()) & (numbers > 0)] = 0
         return Volume(values, chance.grid)
+
+
+def _ends(chain_mm: np.ndarray, chance: Volume) -> np.ndarray:
+    """The likeliest point in the chain's first millimetre at the front, and in its last at the back."""
+    centred = chain_mm - chain_mm.mean(axis=0)
+    axis = np.linalg.svd(centred, full_matrices=False)[2][0]
+    along_mm = centred @ axis * np.sign(axis[1] + axis[2] or 1)
+    caps = (along_mm < along_mm.min() + 1, along_mm > along_mm.max() - 1)
+    return np.array([chain_mm[cap][chance.at(chain_mm[cap]).argmax()] for cap in caps])
+
+
+def _likeliest_near(point_mm: np.ndarray, chance: Volume, allowed: np.ndarray, otherwise_mm: np.ndarray) -> np.ndarray:
+    """The best compromise between the network and a landmark that is good to about 3 mm."""
+    window = chance.grid.window(Box(point_mm, point_mm).grown(10))
+    near_mm = chance.grid.cropped(window).to_world(np.argwhere(allowed[window]))
+    score = np.log(chance.at(near_mm) + 1e-4) - np.square(near_mm - point_mm).sum(axis=1) / (2 * 3.0**2)
+    return near_mm[score.argmax()] if len(near_mm) else otherwise_mm
+
+
+def _cheapest_path(chance: Volume, allowed: np.ndarray, ends_mm: np.ndarray) -> np.ndarray | None:
+    start, end = map(tuple, chance.grid.to_index(ends_mm).round().astype(int))
+    smooth = ndimage.gaussian_filter(chance.voxels, 1)
+    search = MCP_Geometric(np.where(allowed, 0.05 - np.log(smooth.clip(1e-6, 1)), -1))
+    return np.array(search.traceback(end)) if np.isfinite(search.find_costs([start], [end])[0][end]) else None
 
 
 def resolution_doubts(scan: Grid, sharp_below_mm: float) -> list[str]:

@@ -25,6 +25,11 @@ def predict_heatmaps(image: torch.Tensor, network: nn.Module, group: str) -> tor
     return mirrored.add_(network(image)[0]).div_(2)
 
 
+def log_total(logits: torch.Tensor) -> torch.Tensor:
+    """What turns (..., x, y, z) logits into log probabilities. The floor keeps slow subnormal numbers out."""
+    return nn.functional.softplus(logits.clamp(min=-60).logsumexp(dim=(-3, -2, -1)))
+
+
 @dataclass
 class HeatmapDecoder:
     """A landmark's confidence is the probability within `reach` cells of its peak; its position is their centroid."""
@@ -46,7 +51,7 @@ class HeatmapDecoder:
             slice(max(n - self.reach, 0), min(n + self.reach + 1, size))
             for n, size in zip(peak, logits.shape, strict=True)
         )
-        total = nn.functional.softplus(logits.clamp(min=-60).flatten().logsumexp(0))
+        total = log_total(logits)
         chances = (logits[window] - total).double().exp().cpu().numpy()
         confidence = float(chances.sum())
         if confidence >= self.absent_below:

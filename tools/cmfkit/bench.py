@@ -45,7 +45,6 @@ def benchmark(repeats: int) -> str:
 def _write_scan(path: Path) -> None:
     from cmf_common.grid import Grid
     from cmf_common.scans import write_nifti
-
     from cmfkit.simulator.examples import Population
     from cmfkit.simulator.export import volumes_of
 

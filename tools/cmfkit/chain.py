@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from cmf_common.cases import Case, Job
-from cmf_common.runner import Runner, run_jobs
 from monai.bundle import ConfigParser
 
+from cmf_common.cases import Case, Job
+from cmf_common.runner import Runner, run_jobs
 from cmfkit.bundles import BUNDLES_DIR
 
 BONE_BUNDLES = ("skull_coarse_jsd", "bone_refinement", "tooth_landmarks")

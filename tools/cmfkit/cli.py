@@ -9,7 +9,6 @@ from pathlib import Path
 
 from cmf_common import __version__
 from cmf_common.errors import InputError, root_input_error
-
 from cmfkit.bundles import STAGES
 
 
@@ -48,6 +47,9 @@ def _parser() -> argparse.ArgumentParser:
     simulate.add_argument("--spacing", type=_positive(float), default=0.5, metavar="MM", help="default: 0.5")
     simulate.add_argument("--field", choices=["head", "face", "jaws", "small"], default="face", help="default: face")
     simulate.add_argument("--split", choices=["train", "validation", "test"], default="train", help="whose mandibles")
+    simulate.add_argument(
+        "--grey-step", type=_positive(int), default=1, metavar="HU", help="larger gives smaller files"
+    )
     simulate.set_defaults(command=_simulate)
 
     train = commands.add_parser("train", help="train a bundle, on scans simulated on the fly or on your own")
@@ -96,7 +98,6 @@ def _device(arguments: argparse.Namespace) -> str:
 
 def _run(arguments: argparse.Namespace) -> None:
     from cmf_common.cases import list_jobs
-
     from cmfkit.chain import Chain
     from cmfkit.progress import progress_display
 
@@ -113,7 +114,7 @@ def _simulate(arguments: argparse.Namespace) -> None:
     population = Population(arguments.split, {arguments.field: 1.0}, thickest_mm=0, device=_device(arguments))
     for seed in range(arguments.seed, arguments.seed + arguments.count):
         folder = arguments.output / f"simulated_{seed:04d}"
-        export_case(population, seed, arguments.spacing, folder)
+        export_case(population, seed, arguments.spacing, arguments.grey_step, folder)
         print(folder)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 import numpy as np
+
 from cmf_common.errors import InputError
 from cmf_common.intensity import Scan
 from cmf_common.scans import read_volume

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial import KDTree
+
 from cmf_common.cases import Case, Job
 from cmf_common.chances import BONES
 from cmf_common.landmark_files import read_landmarks
@@ -16,8 +18,6 @@ from cmf_common.landmarks import GROUPS, Status
 from cmf_common.scans import read_volume
 from cmf_common.sides import Side
 from cmf_common.volume import Volume
-from scipy.spatial import KDTree
-
 from cmfkit import openkbp
 from cmfkit.chain import Chain, load_runner
 

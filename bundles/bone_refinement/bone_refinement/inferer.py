@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import nn
+
+from bone_refinement.planning import Plan
 from cmf_common.blocks import device_of
 from cmf_common.chances import BONES, as_bytes, labels_on, volume_ml
 from cmf_common.grid import Grid, Window
 from cmf_common.runner import Data
 from cmf_common.volume import Volume
-from torch import nn
-
-from bone_refinement.planning import Plan
 
 
 @dataclass

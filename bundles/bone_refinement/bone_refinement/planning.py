@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+
 from cmf_common.chances import read_coarse
 from cmf_common.errors import InputError
 from cmf_common.grid import Box, Grid, Window

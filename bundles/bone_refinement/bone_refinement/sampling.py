@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch.nn import functional
+
 from cmf_common.grid import Grid
 from cmf_common.landmarks import rows
 from cmf_common.training.example import Example
 from cmf_common.training.patches import Patch, pick
-from torch.nn import functional
 
 
 @dataclass

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+
 from cmf_common.errors import InputError
 from cmf_common.runner import Data
 from cmf_common.sides import Side

@@ -49,7 +49,7 @@ class Patches(Dataset):
         for _ in range(200):
             example = self.data[int(self.rng.integers(len(self.data)))]
             if patches := [patch for _ in range(self.per_example) if (patch := self.sampler(example, self.rng))]:
-                return patches
+                return [{key: value.cpu() for key, value in patch.items()} for patch in patches]
         raise InputError("none of 200 training cases drawn has the labels that this stage learns from")
 
 

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
+from torch import nn
+
 from cmf_common.blocks import corners_in, device_of
 from cmf_common.canal_path import CanalPath, PathFinder, resolution_doubts, store_canals
 from cmf_common.grid import Grid
@@ -13,9 +16,6 @@ from cmf_common.runner import Data
 from cmf_common.sides import Side
 from cmf_common.tubes import arc_lengths_mm, draw_tube
 from cmf_common.volume import Volume
-from scipy.spatial import KDTree
-from torch import nn
-
 from deep_label_expansion.tracing_channel import tracing_channel, tracing_frame
 
 

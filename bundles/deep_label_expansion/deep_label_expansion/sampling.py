@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+
 from cmf_common.blocks import corners_in
 from cmf_common.grid import Grid
 from cmf_common.training.example import Example
 from cmf_common.training.patches import Patch, pick
 from cmf_common.tubes import evenly
-
 from deep_label_expansion.tracing_channel import tracing_channel, tracing_frame
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 import torch
+
 from cmf_common.grid import Box, Grid
 from cmf_common.tubes import draw_tube
 from cmf_common.volume import Volume

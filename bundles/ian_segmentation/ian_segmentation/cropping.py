@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
+
 from cmf_common.blocks import corners_in
 from cmf_common.chances import HALF, read_coarse
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid
 from cmf_common.runner import Data
 from cmf_common.volume import Volume
-from scipy import ndimage
 
 
 @dataclass

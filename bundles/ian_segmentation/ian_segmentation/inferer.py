@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from cmf_common.blocks import device_of
 from torch import nn
+
+from cmf_common.blocks import device_of
 
 
 @dataclass

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+
 from cmf_common.blocks import corners_in
 from cmf_common.grid import Box, Grid
 from cmf_common.training.example import Example

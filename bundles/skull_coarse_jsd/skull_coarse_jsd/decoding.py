@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy import ndimage
+
 from cmf_common.chances import BONES, HALF, as_bytes, coarse_file, labels_on, pieces, volume_ml
+from cmf_common.errors import InputError
 from cmf_common.heatmaps import HeatmapDecoder
 from cmf_common.landmarks import GROUPS, Landmark, Landmarks, Status
 from cmf_common.runner import Data
 from cmf_common.volume import Volume
-from scipy import ndimage
 
 
 @dataclass
@@ -19,6 +21,8 @@ class DecodeLandmarks:
     decoder: HeatmapDecoder
 
     def __call__(self, data: Data) -> Data:
+        if how := data["pred"].misoriented:
+            raise InputError(f"{data['case'].job.image}: the head is {how} against the header; correct its orientation")
         grid = data["grid"].cropped(data["pred"].window)
         landmarks: Landmarks = {}
         for group, logits in data["pred"].heatmaps.items():
@@ -45,7 +49,10 @@ class DecodeBones:
 
 @dataclass
 class StoreCoarse:
-    """With fewer than `fewest_landmarks` bone landmarks found, nothing confirms that the scan is an upright head."""
+    """With fewer than `fewest_landmarks` bone landmarks found, nothing confirms that the scan is a head.
+
+    Its bones are then uncertain, and it gets no landmarks.
+    """
 
     fewest_landmarks: int
     sure_above: float
@@ -59,14 +66,14 @@ class StoreCoarse:
             case.results.report("bones", BONES[label], doubts, absent=not inside.size, volume_ml=volume_ml(chance))
             case.results.put_volume(coarse_file(label), chance)
         case.results.put_volume("bones.nii.gz", partial(labels_on, case.grid, bones))
-        if not any(chance.voxels.any() for chance in bones.values()):
+        if found < self.fewest_landmarks:
             landmarks = dict.fromkeys(landmarks, Landmark())
         case.results.put_landmarks(landmarks)
         return data
 
     def _doubts(self, inside: np.ndarray, found: int) -> list[str]:
         checks = {
-            f"only {found} bone landmarks were found to confirm an upright head": found < self.fewest_landmarks,
+            f"only {found} bone landmarks were found to confirm a head": found < self.fewest_landmarks,
             "the network is unsure of much of it": inside.mean() < self.sure_above,
         }
         return [doubt for doubt, applies in checks.items() if applies]

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import nn
+
 from cmf_common.blocks import device_of
 from cmf_common.grid import Grid, Window
 from cmf_common.heatmaps import predict_heatmaps
 from cmf_common.runner import Data
 from cmf_common.volume import occupied_window
-from torch import nn
+from skull_coarse_jsd.orientation import OrientationCheck
 
 
 @dataclass
@@ -32,13 +34,14 @@ class JointPrediction:
     bones: torch.Tensor  # (2, x, y, z) probabilities of midface and mandible
     window: Window  # the part of the image that the heatmaps are for
     heatmaps: dict[str, torch.Tensor]
+    misoriented: str | None
 
 
 @dataclass
 class JointInferer:
     """Segments the whole image, then looks for landmarks within `margin` voxels of the bone that it found."""
 
-    groups: list[str]
+    orientation: OrientationCheck
     margin: int
     multiple: int
 
@@ -47,9 +50,9 @@ class JointInferer:
         logits = network["segmentation"](batch)[0] + network["segmentation"](batch.flip(2))[0].flip(1)
         bones = (logits.contiguous() / 2).softmax(dim=0)[1:]
         window = self._around((bones.sum(dim=0) > 0.5).cpu().numpy())
-        return JointPrediction(
-            bones, window, {name: predict_heatmaps(image[window], network[name], name) for name in self.groups}
-        )
+        heatmaps = {name: predict_heatmaps(image[window], network[name], name) for name in ("bone", "face")}
+        misoriented = self.orientation(batch[:, :, *window], heatmaps["bone"], network["bone"])
+        return JointPrediction(bones, window, heatmaps, misoriented)
 
     def _around(self, bone: np.ndarray) -> Window:
         window = []

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
 from cmf_common.grid import Grid
 from cmf_common.training.example import Example
 from cmf_common.training.patches import Patch, pick

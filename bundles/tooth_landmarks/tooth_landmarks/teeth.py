@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import nn
+
 from cmf_common.errors import InputError
 from cmf_common.grid import Box, Grid
 from cmf_common.heatmaps import HeatmapDecoder, predict_heatmaps
 from cmf_common.landmarks import GROUPS, Landmark, Status, paired, positions, rows
 from cmf_common.runner import Data
-from torch import nn
 
 
 @dataclass

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
+from scipy import ndimage
+from skimage.segmentation import expand_labels
+
 from cmf_common.landmarks import as_array
 from cmf_common.scans import read_volume
 from cmf_common.volume import Volume
-from scipy import ndimage
-from skimage.segmentation import expand_labels
 
 LIBRARY_DIR = Path(__file__).with_name("library")
 TISSUE_HU = np.array([-1000, -700, -400, -200, -85, 45, 160, 280, 430, 620, 850, 1150, 1500, 2000, 2900], np.float32)

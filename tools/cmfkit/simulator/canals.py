@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from cmf_common.landmarks import INDEX
-from cmf_common.tubes import arc_lengths_mm, evenly
-from cmf_common.volume import Volume
 from scipy import ndimage
 from scipy.interpolate import CubicSpline
 
+from cmf_common.landmarks import INDEX
+from cmf_common.tubes import arc_lengths_mm, evenly
+from cmf_common.volume import Volume
 from cmfkit.simulator import anatomy
 from cmfkit.simulator.person import JAW, REFERENCE, Person
 from cmfkit.simulator.spline import Spline
@@ -27,6 +27,7 @@ class Canal:
     radius_mm: np.ndarray
     wall: np.ndarray  # 0 where the wall is invisible, 1 where it is as dense as cortex
     in_bone: np.ndarray
+    branch: Canal | None = None  # the incisive canal, which runs on toward the chin and is not labelled
 
 
 def draw_canal(person: Person, side: str, rng: np.random.Generator) -> Canal:
@@ -57,7 +58,17 @@ def draw_canal(person: Person, side: str, rng: np.random.Generator) -> Canal:
     radii = radius_mm * (np.linspace(0.9, 1.12, count) + 0.09 * _wander(rng, (count,), 10))
     wall = (rng.uniform(0.08, 0.55) * (1 + 0.6 * _wander(rng, (count,), 9))).clip(0, 0.9)
     in_bone = bone.at(person.mandible.to_entry(centre_mm)) < 0
-    return Canal(1 if (side == "L") != person.mirrored else 2, centre_mm, radii, wall, in_bone)
+    branch = _draw_branch(person, course[0], outward, rng) if rng.random() < 0.75 else None
+    return Canal(1 if (side == "L") != person.mirrored else 2, centre_mm, radii, wall, in_bone, branch)
+
+
+def _draw_branch(person: Person, start_mm: np.ndarray, outward: np.ndarray, rng: np.random.Generator) -> Canal:
+    entry = person.mandible.entry
+    chin_mm = anatomy.landmarks_mm(entry)[INDEX["Pg"]] + outward * rng.normal([6, 7, 5], [3, 1, 2.5])
+    course = _sink(np.linspace(start_mm, chin_mm, 6), anatomy.distance_mm(entry), 3.5)
+    centre_mm = evenly(person.mandible.placed(course), STEP_MM)
+    taper = np.linspace(1, 0.55, len(centre_mm))
+    return Canal(0, centre_mm, rng.uniform(0.6, 1.4) * taper, rng.uniform(0, 0.45) * taper, taper > 0)
 
 
 def trace_roof(canal: Canal, rng: np.random.Generator) -> np.ndarray:

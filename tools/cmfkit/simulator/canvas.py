@@ -6,10 +6,10 @@ from functools import cache
 
 import numpy as np
 import torch
-from cmf_common.grid import Grid, Window
-from cmf_common.volume import Volume, occupied_window
 from torch.nn import functional
 
+from cmf_common.grid import Grid, Window
+from cmf_common.volume import Volume, occupied_window
 from cmfkit.simulator.spline import PointMap
 
 _NOISE_SIDE = 128

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 import torch
+
 from cmf_common.grid import Grid
 from cmf_common.intensity import Levels
 from cmf_common.training.example import View
-
 from cmfkit.simulator import anatomy
 from cmfkit.simulator.canals import Canal, draw_canal, trace_roof
 from cmfkit.simulator.canvas import Canvas

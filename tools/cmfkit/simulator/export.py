@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid
 from cmf_common.landmark_files import write_landmarks
@@ -14,24 +15,23 @@ from cmf_common.landmarks import NAMES, Landmark, Status
 from cmf_common.markups import write_curves
 from cmf_common.scans import write_nifti
 from cmf_common.volume import Volume
-
 from cmfkit.simulator.examples import Population, SimulatedExample
 
 MOST_VOXELS = 250_000_000
 
 
-def volumes_of(example: SimulatedExample, grid: Grid) -> dict[str, Volume]:
+def volumes_of(example: SimulatedExample, grid: Grid, grey_step: int = 1) -> dict[str, Volume]:
     """`scan` in Hounsfield units, and the true `bones` and `canal`."""
     view = example.render(grid)
     tensors = {
-        "scan": view.image.round_().clamp_(-2000, 30000).to(torch.int16),
+        "scan": view.image.div_(grey_step).round_().mul_(grey_step).clamp_(-2000, 30000).to(torch.int16),
         "bones": view.bones,
         "canal": view.canal,
     }
     return {name: Volume(tensor.cpu().numpy(), grid) for name, tensor in tensors.items()}
 
 
-def export_case(population: Population, seed: int, spacing_mm: float, folder: Path) -> None:
+def export_case(population: Population, seed: int, spacing_mm: float, grey_step: int, folder: Path) -> None:
     if folder.exists():
         raise InputError(f"{folder}: exists already; choose another output folder or seed")
     if seed < 0 or spacing_mm > 5:
@@ -44,7 +44,7 @@ def export_case(population: Population, seed: int, spacing_mm: float, folder: Pa
     with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
         draft = Path(scratch) / "case"
         draft.mkdir()
-        for name, volume in volumes_of(example, grid).items():
+        for name, volume in volumes_of(example, grid, grey_step).items():
             write_nifti(volume, draft / f"{name}.nii.gz")
         if lines_mm := example.tracings_mm():
             write_curves(lines_mm, draft / "tracing.mrk.json")

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from cmf_common.grid import Box, Window
 
+from cmf_common.grid import Box, Window
 from cmfkit.simulator import anatomy
 from cmfkit.simulator.anatomy import Part
 from cmfkit.simulator.canals import Canal
@@ -71,6 +71,8 @@ class Painting:
             self._paint_teeth(person.arches[jaw], person.teeth[jaw], label)
         for canal in canals:
             self._paint_canal(canal)
+            if canal.branch:
+                self._paint_canal(canal.branch)
 
     def _blend(self, window: Window, value: torch.Tensor | float, share: torch.Tensor) -> None:
         self.hu[window].lerp_(self.canvas.tensor(value), share)
@@ -122,7 +124,12 @@ class Painting:
             cortex_mm *= (0.85 - 0.55 * positions[..., 1]).clamp_(0.3, 1)
         cortex = look.cortex * (0.5 + 0.5 * cortex_share + 0.07 * swell)
         core = ((-distance_mm - cortex_mm) / max(0.8, canvas.spacing_mm) + 0.5).clamp_(0, 1)
-        self._blend(window, torch.lerp(cortex, self._spongy(window), core), canvas.cover(distance_mm))
+        share = canvas.cover(distance_mm)
+        if (
+            part is Part.SKULL
+        ):  # in patches the outer layer fades, so that thin walls all but vanish yet keep their label
+            share *= 1 - (0.5 * canvas.noise(5.0, window)).clamp_(0, 0.85) * (2.0 + 1.5 * distance_mm).clamp_(0, 1)
+        self._blend(window, torch.lerp(cortex, self._spongy(window), core), share)
         self.bones[window].masked_fill_(distance_mm < 0.12 * canvas.spacing_mm, label)
 
     def _paint_teeth(self, arch: Piece, standing: np.ndarray, label: int) -> None:
@@ -157,7 +164,7 @@ class Painting:
             nearest = nearest.view(voxels_mm.shape[:3]) + part.start
             distance_mm = axis_mm.view_as(nearest) - canvas.tensor(canal.radius_mm)[nearest]
             distance_mm += 0.12 * canvas.noise(1.5, window)
-            mine = (self.bones[window] == 2) & (nearest >= start) & (nearest < start + 24)
+            mine = (self.bones[window] == 2) & (self.canal[window] == 0) & (nearest >= start) & (nearest < start + 24)
             strength = canvas.tensor(canal.wall)[nearest] * (1 + 0.55 * canvas.noise(1.5, window)).clamp_(0, 1.5)
             wall = torch.maximum(self.hu[window], look.marrow + strength * (look.cortex - look.marrow))
             self._blend(window, wall, canvas.cover(distance_mm - 0.55) * mine)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from cmf_common.alignment import fit_similarity
-from cmf_common.landmarks import GROUPS, INDEX, MIRROR, NAMES, ON_MANDIBLE, ON_SKULL, paired, rows
 from nibabel.affines import apply_affine
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
+from cmf_common.alignment import fit_similarity
+from cmf_common.landmarks import GROUPS, INDEX, MIRROR, NAMES, ON_MANDIBLE, ON_SKULL, paired, rows
 from cmfkit.simulator import anatomy
 from cmfkit.simulator.spline import PointMap, Spline, invert
 

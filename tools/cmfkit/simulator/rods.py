@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from cmf_common.landmarks import paired, rows
 
+from cmf_common.landmarks import paired, rows
 from cmfkit.simulator.person import Person
 
 

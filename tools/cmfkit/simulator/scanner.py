@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+
 from cmf_common.grid import Box
 from cmf_common.landmarks import paired, rows
-
 from cmfkit.simulator.canvas import Canvas
 
 PADDING_HU = -1200.0

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 import yaml
+from scipy import ndimage
+
 from cmf_common.grid import Box, Grid
 from cmf_common.scans import read_volume
 from cmf_common.volume import Volume
-from scipy import ndimage
-
 from cmfkit.simulator.anatomy import TISSUE_HU, Part
 from cmfkit.templates import heads
 from cmfkit.templates.mandibles import canal_course, place_mandible_points, upright_frame

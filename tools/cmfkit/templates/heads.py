@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cmf_common.grid import Box, Grid
-from cmf_common.scans import read_volume
-from cmf_common.volume import Volume
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 from skimage.morphology import isotropic_closing, isotropic_dilation
 from skimage.segmentation import watershed
 
+from cmf_common.grid import Box, Grid
+from cmf_common.scans import read_volume
+from cmf_common.volume import Volume
 from cmfkit.simulator.anatomy import TISSUE_HU, Part
 
 SPACING_MM = 0.7

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
-from cmf_common.alignment import fit_similarity
-from cmf_common.volume import Volume
 from nibabel.affines import apply_affine
 
+from cmf_common.alignment import fit_similarity
+from cmf_common.volume import Volume
 from cmfkit.templates.surface_rules import SIDES, Points, deepest, farthest, outline, snap, surface_mm
 
 # Condylion and gonion (left, then right) and gnathion of an average jaw with the teeth together.

@@ -6,10 +6,11 @@ import csv
 from pathlib import Path
 
 import numpy as np
-from cmf_common.landmarks import paired
-from cmf_common.volume import Volume
 from numpy.typing import ArrayLike
 from scipy import ndimage
+
+from cmf_common.landmarks import paired
+from cmf_common.volume import Volume
 
 Points = dict[str, np.ndarray]
 SIDES = {"L": np.array([1.0, 1.0, 1.0]), "R": np.array([-1.0, 1.0, 1.0])}

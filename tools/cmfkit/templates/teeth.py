@@ -7,13 +7,13 @@ import re
 from pathlib import Path
 
 import numpy as np
+from nibabel.affines import apply_affine
+from scipy.spatial.transform import Rotation
+
 from cmf_common.chances import pieces
 from cmf_common.grid import Box, Grid
 from cmf_common.scans import read_volume
 from cmf_common.volume import Volume
-from nibabel.affines import apply_affine
-from scipy.spatial.transform import Rotation
-
 from cmfkit.simulator.anatomy import tooth_id
 from cmfkit.templates.surface_rules import Points, farthest
 
