@@ -56,7 +56,7 @@ def draw_canal(person: Person, side: str, rng: np.random.Generator) -> Canal:
     centre_mm = evenly(line, STEP_MM)
     count = len(centre_mm)
     radii = radius_mm * (np.linspace(0.9, 1.12, count) + 0.09 * _wander(rng, (count,), 10))
-    wall = (rng.uniform(0.08, 0.55) * (1 + 0.6 * _wander(rng, (count,), 9))).clip(0, 0.9)
+    wall = ((0.05 + 0.5 * rng.random() ** 1.8) * (1 + 0.6 * _wander(rng, (count,), 9))).clip(0, 0.9)
     in_bone = bone.at(person.mandible.to_entry(centre_mm)) < 0
     branch = _draw_branch(person, course[0], outward, rng) if rng.random() < 0.75 else None
     return Canal(1 if (side == "L") != person.mirrored else 2, centre_mm, radii, wall, in_bone, branch)

@@ -38,11 +38,11 @@ class Materials:
         return cls(
             cortex=cortex,
             marrow=marrow,
-            trabeculae=cortex * (0.04 + 0.5 * rng.random() ** 1.7),
+            trabeculae=cortex * (0.03 + 0.5 * rng.random() ** 2.2),
             trabecula_mm=rng.uniform(0.2, 0.6),
             trabecula_threshold=rng.uniform(-0.2, 1.3),
             cortex_mm=rng.uniform(1.1, 3.3),
-            lumen=min(marrow, 140) + rng.uniform(-110, 70),
+            lumen=min(marrow, rng.uniform(80, 260)) + rng.uniform(-100, 70),
             fat_contrast=rng.uniform(0.2, 1.3),
             thickening_mm=rng.uniform(-0.45, 0.25),
             gas_threshold=rng.uniform(2.0, 4.5),
