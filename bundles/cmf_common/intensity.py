@@ -35,10 +35,13 @@ class Levels:
         counts, edges = np.histogram(values + jitter, 128, span)
         density = ndimage.gaussian_filter1d(counts / values.size, 2, mode="constant")
         peaks = signal.find_peaks(np.pad(density, 1), prominence=0.003)[0] - 1
-        peaks = peaks[(peaks < 112) & (density[peaks] > 0.004)]
+        # A peak at the very top is saturated bone, unless it is large and unsaturated: then the scan has no bone.
+        boneless = (density[peaks] > 0.02) & (span[1] < values.max())
+        peaks = peaks[(density[peaks] > 0.004) & ((peaks < 112) | boneless)]
         peak = peaks[-1] if peaks.size else density.argmax()
         soft = float(edges[peak : peak + 2].mean())
-        return cls(soft, max(float(np.percentile(values[values >= edges[peak]], 97)), soft + 1e-3))
+        # The floor keeps the noise of a scan without bone from being stretched until it looks like bone.
+        return cls(soft, max(float(np.percentile(values[values >= edges[peak]], 97)), soft + 0.35 * (soft - span[0])))
 
     def normalised(self, values: torch.Tensor) -> torch.Tensor:
         return ((values - self.soft) / (self.bone - self.soft)).clamp_(AIR, DENSEST)

@@ -73,7 +73,12 @@ class Volume:
     def binned_toward(self, spacing_mm: float) -> Volume:
         """Block means, with blocks no larger than `spacing_mm`: the step that keeps downsampling from aliasing."""
         factors = np.clip(np.floor(spacing_mm / self.grid.spacing_mm + 0.1), 1, self.grid.shape).astype(int)
-        return Volume.from_itk(sitk.BinShrink(self.to_itk(), factors.tolist())) if factors.max() > 1 else self
+        if factors.max() == 1:
+            return self
+        # Voxels that fill no block are dropped at the same end of the patient, whichever way the file's axes run.
+        starts = np.where(self.grid.affine[:3, :3].sum(axis=0) < 0, np.array(self.grid.shape) % factors, 0)
+        whole_blocks = self.cropped(tuple(map(slice, starts, self.grid.shape)))
+        return Volume.from_itk(sitk.BinShrink(whole_blocks.to_itk(), factors.tolist()))
 
 
 def occupied_window(voxels: np.ndarray) -> Window:
