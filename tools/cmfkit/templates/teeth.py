@@ -51,9 +51,8 @@ def read_arch(path: Path, jaw: str) -> Volume:
 def _level_frame(points: Points, jaw: str) -> np.ndarray:
     front, left, right = points[f"{jaw}0"], points[f"{jaw}5BC-L"], points[f"{jaw}5BC-R"]
     back = (left + right) / 2
-    back[2] = np.polyval(
-        np.polyfit(*np.array([at[1:] for name, at in points.items() if name[2:3] != "R"]).T, 1), back[1]
-    )
+    crowns_mm = np.array([at for name, at in points.items() if name[2:3] != "R"])
+    back[2] = np.polyval(np.polyfit(crowns_mm[:, 1], crowns_mm[:, 2], 1), back[1])
     turn = Rotation.align_vectors([[0, 1, 0], [1, 0, 0]], [back - front, left - right], [np.inf, 1])[0]
     frame = np.eye(4)
     frame[:3, :3] = turn.as_matrix()
