@@ -87,9 +87,8 @@ class PathFinder:
 
     def _around(self, chance: Volume, line_mm: np.ndarray) -> Volume:
         core, reach = Volume.empty(chance.grid), Volume.empty(chance.grid)
-        draw_tube(
-            core, line_mm[2:-2] if len(line_mm) > 5 else line_mm, self.core_radius_mm
-        )  # its cap must not overshoot
+        inner_mm = line_mm[2:-2] if len(line_mm) > 5 else line_mm  # so that the core's round ends do not overshoot
+        draw_tube(core, inner_mm, self.core_radius_mm)
         draw_tube(reach, line_mm, self.widest_radius_mm)
         values = np.maximum(chance.voxels * reach.voxels * 255, core.voxels * 255).astype(np.uint8)
         numbers, sizes = pieces(values > HALF)

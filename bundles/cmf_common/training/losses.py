@@ -50,7 +50,6 @@ class HeatmapLoss(nn.Module):
         cells = torch.minimum(cells.clamp(min=0), cells.new_tensor(shape) - 1)
         target = (-(cells - centre[:, None]).square().sum(dim=-1) / (2 * self.sigma_cells**2)).softmax(dim=1)
         near = flat.gather(1, (cells[..., 0] * shape[1] + cells[..., 1]) * shape[2] + cells[..., 2])
-        misfit = nn.functional.softplus(flat.logsumexp(dim=1)) - present * (
-            target * (near - (target + 1e-9).log())
-        ).sum(dim=1)
+        agreement = (target * (near - (target + 1e-9).log())).sum(dim=1)
+        misfit = nn.functional.softplus(flat.logsumexp(dim=1)) - present * agreement
         return (misfit * known).sum() / known.sum().clamp(min=1)
