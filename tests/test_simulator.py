@@ -7,7 +7,8 @@ from cmf_common.grid import Box, Grid
 from cmf_common.landmarks import INDEX, MIRROR, NAMES, ON_MANDIBLE, ON_SKULL, paired, rows
 from cmf_common.volume import Volume
 from cmfkit.simulator import anatomy
-from cmfkit.simulator.examples import SPLITS, Population, mandibles_of
+from cmfkit.simulator.donors import SPLITS, donors_of
+from cmfkit.simulator.examples import Population
 
 HEADS = Population(fields={"head": 1.0})
 
@@ -20,7 +21,7 @@ def test_all_175_landmarks_are_placed_with_left_on_the_left():
 
 
 def test_the_splits_share_no_mandible():
-    names = [name for split in SPLITS for name in mandibles_of(split)]
+    names = [name for split in SPLITS for name in donors_of(split).mandibles]
     assert len(names) == len(set(names)) == 44
 
 

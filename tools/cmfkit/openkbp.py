@@ -11,7 +11,7 @@ from cmf_common.intensity import Scan
 from cmf_common.scans import read_volume
 from cmf_common.training.example import NOT_MANDIBLE, UNKNOWN
 from cmf_common.training.stored import LabelledScan
-from cmf_common.volume import Volume
+from cmf_common.volume import Volume, occupied_window
 
 
 def case_files(folder: Path) -> list[tuple[Path, Path]]:
@@ -41,7 +41,8 @@ def _example(ct: Volume, contour: Volume, name: str) -> LabelledScan:
     jaw_ijk = np.argwhere(contour.voxels)
     neck_top = jaw_ijk[:, 2].max() - int(45 / ct.grid.spacing_mm[2])
     labels.voxels[:, jaw_ijk[:, 1].max() :, : max(neck_top, 0)] = 0
-    labels.voxels[:, :, : jaw_ijk[:, 2].min()] = 0
+    labels.voxels[:, :, : jaw_ijk[:, 2].min()] = 0  # the chest too, whose sternum passes for a mandible otherwise
     labels.voxels[crowns(contour)] = UNKNOWN
     labels.voxels[contour.voxels > 0] = 2
-    return LabelledScan(Scan(ct, name), labels)
+    body = occupied_window(ct.voxels > -500)
+    return LabelledScan(Scan(ct.cropped(body), name), labels.cropped(body))

@@ -12,19 +12,22 @@ from monai.bundle import ConfigWorkflow
 from cmfkit import openkbp
 from cmfkit.bundles import BUNDLES_DIR
 from cmfkit.simulator.examples import Population
+from cmfkit.simulator.person import Build
 
-_JAWS = {"head": 0.3, "face": 0.2, "jaws": 0.4, "small": 0.1}
+_ANY = {"head": 0.42, "face": 0.22, "jaws": 0.16, "mandible": 0.06, "maxilla": 0.06, "small": 0.08}
+_HEADS = {"head": 0.55, "face": 0.22, "jaws": 0.12, "mandible": 0.03, "maxilla": 0.04, "small": 0.04}
+_JAWS = {"head": 0.25, "face": 0.2, "jaws": 0.35, "mandible": 0.1, "small": 0.1}
+_BONES = {Build.PAINTED: 0.6, Build.GRAFTED: 0.12, Build.INTACT: 0.18, Build.DRY: 0.1}
+_PAINTED_JAW = {Build.PAINTED: 0.75, Build.GRAFTED: 0.25}
 POPULATIONS = {
-    "segmentation": Population(intact_share=0.3, thickest_mm=4),
-    "bone": Population(
-        fields={"head": 0.62, "face": 0.25, "jaws": 0.1, "small": 0.03}, intact_share=0.2, thickest_mm=4
-    ),
-    "face": Population(fields={"head": 0.6, "face": 0.3, "jaws": 0.1}, intact_share=0.25, thickest_mm=4),
-    "surface": Population(intact_share=0.25, thickest_mm=2),
-    "thin_bone": Population(fields={"head": 0.7, "face": 0.3}, intact_share=0.25, thickest_mm=2),
-    "teeth": Population(fields=_JAWS, thickest_mm=2),
-    "canal": Population(fields=_JAWS, thickest_mm=1.5),
-    "expansion": Population(fields=_JAWS, thickest_mm=1.5),
+    "segmentation": Population(fields=_ANY, builds=_BONES, no_head_share=0.06, thickest_mm=4),
+    "bone": Population(fields=_HEADS, builds=_BONES, no_head_share=0.02, thickest_mm=4),
+    "face": Population(fields=_HEADS, builds=_BONES | {Build.DRY: 0.03}, no_head_share=0.02, thickest_mm=4),
+    "surface": Population(fields=_ANY, builds=_BONES, thickest_mm=2),
+    "thin_bone": Population(fields={"head": 0.7, "face": 0.3}, builds=_BONES, thickest_mm=2),
+    "teeth": Population(fields=_JAWS | {"maxilla": 0.05}, builds=_BONES | {Build.INTACT: 0.02}, thickest_mm=2),
+    "canal": Population(fields=_JAWS, builds=_PAINTED_JAW, thickest_mm=1.4),
+    "expansion": Population(fields=_JAWS, builds=_PAINTED_JAW, thickest_mm=1.4),
 }
 
 
@@ -34,7 +37,7 @@ class Mixture(Sequence):
 
     simulated: Sequence
     real: Sequence
-    period: int = 5
+    period: int = 3
 
     def __len__(self) -> int:
         return len(self.simulated)
@@ -43,12 +46,14 @@ class Mixture(Sequence):
         return self.simulated[index] if index % self.period else self.real[index // self.period % len(self.real)]
 
 
-def train_stage(bundle: str, stage: str, settings: dict[str, Any], openkbp_dir: Path | None = None) -> None:
+def train_stage(
+    bundle: str, stage: str, settings: dict[str, Any], openkbp_dir: Path | None = None, fold: bool = False
+) -> None:
     """`settings` override entries of the config. Without a `dataset_dir` among them, scans are simulated on the fly."""
     config = BUNDLES_DIR / bundle / "configs/train.json"
     workflow = ConfigWorkflow(str(config), workflow_type="train", stage=stage, **settings)
     if not settings.get("dataset_dir"):
-        simulated = replace(POPULATIONS[stage], device=workflow.parser.get_parsed_content("device"))
+        simulated = replace(POPULATIONS[stage], fold=fold, device=workflow.parser.get_parsed_content("device"))
         mixed = openkbp_dir and stage == "segmentation"
         training = Mixture(simulated, openkbp.read_examples(openkbp_dir)) if openkbp_dir and mixed else simulated
         # As expressions, so that the parser neither copies nor searches the endless lists.

@@ -58,6 +58,11 @@ def pick(points_mm: np.ndarray, spread_mm: float, rng: np.random.Generator) -> n
     return rng.choice(points_mm) + rng.uniform(-spread_mm, spread_mm, 3)
 
 
+def anywhere(field: Box, rng: np.random.Generator) -> np.ndarray:
+    """A position at any height in the field, and not at its rim, where there is only air."""
+    return field.centre_mm + field.size_mm * rng.uniform(-0.5, 0.5, 3) * [0.5, 0.5, 0.9]
+
+
 @dataclass
 class LandmarkSampler:
     """Patches near one group of landmarks. The label gives each one's voxel index and whether it is known."""
@@ -66,6 +71,7 @@ class LandmarkSampler:
     shape: Sequence[int]
     spacing_mm: float
     spread_mm: float
+    elsewhere: float = 0.06
 
     def __call__(self, example: Example, rng: np.random.Generator) -> Patch | None:
         chosen = rows(GROUPS[self.group])
@@ -74,6 +80,8 @@ class LandmarkSampler:
             return None
         present_mm = points_mm[np.isfinite(points_mm[:, 0])]
         centre_mm = Box.around(present_mm).centre_mm if len(present_mm) else self._empty_place(example)
+        if rng.random() < self.elsewhere:
+            centre_mm = anywhere(example.field, rng)
         grid = Grid.centred(pick(centre_mm[None], self.spread_mm, rng), self.shape, self.spacing_mm)
         points_ijk = np.where(grid.contains(points_mm)[:, None], grid.to_index(points_mm), np.nan)
         label = torch.tensor(np.column_stack([points_ijk, known]), dtype=torch.float32)

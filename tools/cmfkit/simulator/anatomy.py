@@ -82,10 +82,15 @@ def nearest_tooth(entry: str) -> Volume:
 
 
 @cache
-def tissue_hu(entry: str, with_bone: bool) -> Volume:
-    classes = labels(entry)
-    table = TISSUE_HU if with_bone else np.minimum(TISSUE_HU, 45)
-    return Volume(ndimage.gaussian_filter(table[classes.voxels.T], 0.4).T, classes.grid)
+def tissue_hu(person: str, with_skull: bool, with_mandible: bool) -> Volume:
+    """A real CT, in which bone that is not wanted has become muscle."""
+    classes = labels(f"tissue/{person}")
+    hu = TISSUE_HU[classes.voxels.T].T
+    if not with_mandible:
+        parts = labels(f"heads/{person}").resampled(classes.grid, nearest=True).voxels
+        jaw = ndimage.maximum_filter(np.isin(parts, [Part.MANDIBLE, Part.LOWER_CROWNS]), 5)
+        hu[(hu > 45) & (jaw & (parts != Part.SKULL) if with_skull else True)] = 45
+    return Volume(ndimage.gaussian_filter(hu.T, 0.4).T, classes.grid)
 
 
 @cache

@@ -27,7 +27,8 @@ class Canal:
     radius_mm: np.ndarray
     wall: np.ndarray  # 0 where the wall is invisible, 1 where it is as dense as cortex
     in_bone: np.ndarray
-    branch: Canal | None = None  # the incisive canal, which runs on toward the chin and is not labelled
+    tallness: float = 1.0  # of its cross-section, against the width
+    lookalikes: tuple[Canal, ...] = ()  # not labelled: the incisive canal, side branches and walled marrow pockets
 
 
 def draw_canal(person: Person, side: str, rng: np.random.Generator) -> Canal:
@@ -42,9 +43,9 @@ def draw_canal(person: Person, side: str, rng: np.random.Generator) -> Canal:
     middle = np.sin(np.linspace(0.3, np.pi - 0.3, len(course)))[:, None]
     course += (
         _wander(rng, course.shape, 2.5) * [1.2, 0.8, 1.3]
-        + middle * rng.normal([-0.8, 1, -2.2], [1.4, 1.3, 2.4]) * outward
+        + middle * rng.normal([-1.0, 0.3, 0.2], [1.7, 1.4, 2.6]) * outward
     )
-    radius_mm = rng.uniform(1.05, 1.9)
+    radius_mm = rng.uniform(1.0, 2.0)
     foramen_mm = donor_mm[INDEX[f"MF-{side}"]]
     course[0] = foramen_mm + outward * rng.normal([-4.5, 1, -2], [0.7, 2, 1.2])
     course[1] = (course[1] + (course[0] + course[2]) / 2) / 2
@@ -56,10 +57,28 @@ def draw_canal(person: Person, side: str, rng: np.random.Generator) -> Canal:
     centre_mm = evenly(line, STEP_MM)
     count = len(centre_mm)
     radii = radius_mm * (np.linspace(0.9, 1.12, count) + 0.09 * _wander(rng, (count,), 10))
-    wall = ((0.05 + 0.5 * rng.random() ** 1.8) * (1 + 0.6 * _wander(rng, (count,), 9))).clip(0, 0.9)
+    wall = ((0.07 + 0.5 * rng.random() ** 1.6) * (1 + 0.5 * _wander(rng, (count,), 9))).clip(0, 0.9)
+    wall *= (2 * (_wander(rng, (count,), 7) + rng.uniform(0.4, 2.2))).clip(0, 1)  # stretches with no wall at all
     in_bone = bone.at(person.mandible.to_entry(centre_mm)) < 0
-    branch = _draw_branch(person, course[0], outward, rng) if rng.random() < 0.75 else None
-    return Canal(1 if (side == "L") != person.mirrored else 2, centre_mm, radii, wall, in_bone, branch)
+    lookalikes = [_draw_pocket(centre_mm, radius_mm, wall.mean(), rng) for _ in range(rng.poisson(1.6))]
+    lookalikes += [_draw_branch(person, course[0], outward, rng)] if rng.random() < 0.75 else []
+    label = 1 if (side == "L") != person.mirrored else 2
+    return Canal(label, centre_mm, radii, wall, in_bone, rng.uniform(0.9, 1.3), tuple(lookalikes))
+
+
+def _draw_pocket(canal_mm: np.ndarray, radius_mm: float, wall: float, rng: np.random.Generator) -> Canal:
+    """A short, blind tube of marrow beside the canal, or a thin branch that leaves it."""
+    start = rng.integers(10, len(canal_mm) - 20)
+    beside_mm = canal_mm[start : start + rng.integers(10, 26)]
+    along = np.linspace(0, 1, len(beside_mm))
+    away = np.cross(beside_mm[-1] - beside_mm[0], rng.normal(0, [1, 0.3, 0.4]))
+    away /= np.linalg.norm(away)
+    if rng.random() < 0.3:
+        centre_mm, radii = beside_mm + np.outer(9 * along, away), np.full(len(along), rng.uniform(0.35, 0.8))
+    else:
+        radii = rng.uniform(1, 2.6) * np.sin(np.pi * (0.08 + 0.84 * along)) ** 0.5
+        centre_mm = beside_mm + away * (radius_mm + radii.max() + rng.uniform(0.4, 2.5))
+    return Canal(0, centre_mm, radii, np.full(len(along), wall * rng.uniform(0.3, 1.2)), along < 2)
 
 
 def _draw_branch(person: Person, start_mm: np.ndarray, outward: np.ndarray, rng: np.random.Generator) -> Canal:

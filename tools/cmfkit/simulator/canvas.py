@@ -79,6 +79,12 @@ class Canvas:
         ]
         return [self.tensor(line).view([-1 if n == axis else 1 for n in range(3)]) for axis, line in enumerate(lines)]
 
+    def distance_to_segment(self, ends_mm: np.ndarray, window: Window) -> torch.Tensor:
+        x, y, z = (axis - float(start) for axis, start in zip(self.axes_mm(window), ends_mm[0], strict=True))
+        a, b, c = (ends_mm[1] - ends_mm[0]).tolist()
+        along = ((x * a + y * b + z * c) / (a * a + b * b + c * c)).clamp_(0, 1)
+        return ((x - along * a) ** 2 + (y - along * b) ** 2 + (z - along * c) ** 2).sqrt_()
+
     def cover(self, distance_mm: torch.Tensor) -> torch.Tensor:
         """The share of each voxel that lies inside a surface."""
         return (0.5 - distance_mm / self.spacing_mm).clamp_(0, 1)

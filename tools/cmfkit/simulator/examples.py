@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,51 +16,51 @@ from cmf_common.training.example import View
 from cmfkit.simulator import anatomy
 from cmfkit.simulator.canals import Canal, draw_canal, trace_roof
 from cmfkit.simulator.canvas import Canvas
-from cmfkit.simulator.painting import Materials, Painting
-from cmfkit.simulator.person import Person
-from cmfkit.simulator.rods import draw_rods
+from cmfkit.simulator.donors import SPLITS, donors_of
+from cmfkit.simulator.materials import Materials
+from cmfkit.simulator.no_head import NoHead
+from cmfkit.simulator.painting import Details, Painting
+from cmfkit.simulator.person import Build, Person
+from cmfkit.simulator.rods import draw_buried_tooth, draw_resorption, draw_rods, part_lips
 from cmfkit.simulator.scanner import Scanner, draw_field
-
-SPLITS = ("train", "validation", "test")
-
-
-def mandibles_of(split: str) -> list[str]:
-    """The ten PDDCA mandibles are kept out of training: five to validate on and five to test on."""
-    left_out = [entry for entry in anatomy.entries("mandibles") if "pddca" in entry]
-    rest = [entry for entry in anatomy.entries("mandibles") if entry not in left_out]
-    return {"train": rest, "validation": left_out[::2], "test": left_out[1::2]}[split]
 
 
 @dataclass(frozen=True)
 class Population(Sequence):
-    """An endless, reproducible list of simulated examples."""
+    """An endless, reproducible list of simulated examples. `fields` and `builds` give each kind's share."""
 
     split: str = "train"
     fields: dict[str, float] = field(default_factory=lambda: {"head": 0.5, "face": 0.25, "jaws": 0.2, "small": 0.05})
-    intact_share: float = 0.0  # of examples that are a deformed real CT, not a painting
+    builds: dict[Build, float] = field(default_factory=lambda: {Build.PAINTED: 1.0})
+    no_head_share: float = 0.0
     thickest_mm: float = 1.5
+    fold: bool = False
     device: str = "cpu"
 
     def __len__(self) -> int:
         return 2**31
 
     def __getitem__(self, seed: Any) -> Any:
-        return SimulatedExample(self, seed)
+        rng = np.random.default_rng([SPLITS.index(self.split), seed])
+        return NoHead(rng, self.device) if rng.random() < self.no_head_share else SimulatedExample(self, rng)
+
+
+def _one_of(shares: dict, rng: np.random.Generator) -> Any:
+    return list(shares)[rng.choice(len(shares), p=np.array(list(shares.values())) / sum(shares.values()))]
 
 
 class SimulatedExample:
     """One person in one scanner. It satisfies `cmf_common.training.example.Example`."""
 
-    def __init__(self, population: Population, seed: int) -> None:
-        seeds = np.random.default_rng([SPLITS.index(population.split), seed])
+    def __init__(self, population: Population, seeds: np.random.Generator) -> None:
         self.rng, self._canal_rng = seeds.spawn(2)
         rng, self.device = self.rng, torch.device(population.device)
-        self.person = Person(rng, mandibles_of(population.split), intact=rng.random() < population.intact_share)
-        self.materials = Materials.draw(rng)
+        self.person = Person(rng, donors_of(population.split, population.fold), _one_of(population.builds, rng))
+        self.materials = Materials.draw(rng, dry=self.person.build is Build.DRY)
         self.landmarks_mm, self.known = self.person.landmarks()
-        self.rods = draw_rods(self.person, self.landmarks_mm, rng)
-        kind = rng.choice(list(population.fields), p=list(population.fields.values()))
-        self.field = draw_field(kind, self.landmarks_mm, rng)
+        rods = draw_rods(self.person, self.landmarks_mm, rng) + part_lips(self.person, self.landmarks_mm, rng)
+        self._coarse_details = Details(rods, draw_resorption(self.person, rng), [], [])
+        self.field = draw_field(_one_of(population.fields, rng), self.landmarks_mm, rng)
         self.scanner = Scanner.draw(rng, self.field, population.thickest_mm)
         self.landmarks_mm[~self.scanner.sees(self.landmarks_mm)] = np.nan
         self._bone_points: dict[int, np.ndarray] = {}
@@ -68,6 +68,12 @@ class SimulatedExample:
     @cached_property
     def canals(self) -> list[Canal]:
         return [] if self.person.intact else [draw_canal(self.person, side, self._canal_rng) for side in "LR"]
+
+    @cached_property
+    def _fine_details(self) -> Details:
+        canals, rng = self.canals, self._canal_rng
+        buried = [rod for canal in canals if rng.random() < 0.2 for rod in draw_buried_tooth(canal.centre_mm, rng)]
+        return replace(self._coarse_details, buried_teeth=buried, canals=canals)
 
     def bone_points_mm(self, label: int) -> np.ndarray:
         if label not in self._bone_points:
@@ -84,12 +90,12 @@ class SimulatedExample:
 
     def render(self, grid: Grid) -> View:
         """The scan in Hounsfield units, and its labels. Large grids are painted in slabs to bound the memory."""
-        canals = self.canals if grid.spacing_mm[0] < 1.2 else []
+        details = self._fine_details if grid.spacing_mm[0] < 1.2 else self._coarse_details
         rows = max(8, int(4e6 / (grid.shape[1] * grid.shape[2])))
         canvas, slabs = Canvas(grid, self.rng, self.device), []
         for start in range(0, grid.shape[0], rows):
             slab = grid.cropped((slice(start, min(start + rows, grid.shape[0])), *canvas.whole[1:]))
-            slabs.append(Painting(Canvas(slab, self.rng, self.device), self.person, self.materials, canals, self.rods))
+            slabs.append(Painting(Canvas(slab, self.rng, self.device), self.person, self.materials, details))
         hu, bones, canal = (torch.cat([getattr(slab, name) for slab in slabs]) for name in ("hu", "bones", "canal"))
         in_view = self.scanner.in_view(canvas)
         return View(self.scanner.acquire(hu, canvas), bones * in_view, canal * in_view)
@@ -98,7 +104,9 @@ class SimulatedExample:
         """Normalised with the errors that estimating a real scan's levels makes."""
         ideal = self.render(grid)
         soft, cortex = self.rng.normal(15, 35), 1400 if self.person.intact else self.materials.cortex
-        levels = Levels(soft, soft + cortex * np.exp(self.rng.uniform(-0.6, 0.25)))
+        if self.person.build is Build.DRY:
+            soft, cortex = soft + self.materials.bath, cortex - self.materials.bath
+        levels = Levels(soft, soft + cortex * np.exp(self.rng.uniform(-0.65, 0.3)))
         return View(levels.normalised(ideal.image), ideal.bones, ideal.canal)
 
     def _seen(self, points_mm: np.ndarray) -> np.ndarray:

@@ -12,95 +12,82 @@ from cmfkit.simulator import anatomy
 from cmfkit.simulator.anatomy import Part
 from cmfkit.simulator.canals import Canal
 from cmfkit.simulator.canvas import Canvas
-from cmfkit.simulator.person import Person, Piece
+from cmfkit.simulator.materials import Materials
+from cmfkit.simulator.person import Build, Person, Piece
 from cmfkit.simulator.rods import Rod
 
 
 @dataclass(frozen=True)
-class Materials:
-    """How one person's tissues look. Densities are in HU."""
+class Details:
+    """What is added to a person's parts."""
 
-    cortex: float
-    marrow: float
-    trabeculae: float
-    trabecula_mm: float
-    trabecula_threshold: float
-    cortex_mm: float
-    lumen: float
-    fat_contrast: float
-    thickening_mm: float
-    gas_threshold: float
-    fillings: np.ndarray  # (17,) by tooth id: the density of a restoration, or 0
-
-    @classmethod
-    def draw(cls, rng: np.random.Generator) -> Materials:
-        cortex, marrow = rng.uniform(1000, 1900), rng.uniform(-80, 400)
-        return cls(
-            cortex=cortex,
-            marrow=marrow,
-            trabeculae=cortex * (0.03 + 0.5 * rng.random() ** 2.2),
-            trabecula_mm=rng.uniform(0.2, 0.6),
-            trabecula_threshold=rng.uniform(-0.2, 1.3),
-            cortex_mm=rng.uniform(1.1, 3.3),
-            lumen=min(marrow, rng.uniform(80, 260)) + rng.uniform(-100, 70),
-            fat_contrast=rng.uniform(0.2, 1.3),
-            thickening_mm=rng.uniform(-0.45, 0.25),
-            gas_threshold=rng.uniform(2.0, 4.5),
-            fillings=(rng.random(17) < rng.choice([0, 0.15, 0.5])) * rng.uniform(2500, 9000),
-        )
+    rods: list[Rod]
+    hollows: list[Rod]
+    buried_teeth: list[Rod]
+    canals: list[Canal]
 
 
 class Painting:
     """`hu`, `bones` and `canal` of one person on one canvas."""
 
-    def __init__(
-        self, canvas: Canvas, person: Person, materials: Materials, canals: list[Canal], rods: list[Rod]
-    ) -> None:
-        self.canvas, self.look = canvas, materials
+    def __init__(self, canvas: Canvas, person: Person, materials: Materials, details: Details) -> None:
+        self.canvas, self.look, self.hollows = canvas, materials, details.hollows
         self.bones = torch.zeros(canvas.grid.shape, dtype=torch.uint8, device=canvas.device)
         self.canal = torch.zeros_like(self.bones)
         self._paint_flesh(person)
-        for rod in rods:
+        for rod in details.rods:
             self._paint_rod(rod)
         if person.intact:
             return
-        self._paint_bone(person.spine, Part.OTHER_BONE, label=0, cortex_share=0.4)
-        self._paint_bone(person.skull, Part.SKULL, label=1, cortex_share=0.75)
+        if person.build is Build.PAINTED:
+            self._paint_bone(person.spine, Part.OTHER_BONE, label=0, cortex_share=0.4)
+        if not person.real_skull:
+            self._paint_bone(person.skull, Part.SKULL, label=1, cortex_share=0.75)
         self._paint_bone(person.mandible, None, label=2, cortex_share=1.0)
-        for jaw, label in (("U", 1), ("L", 2)):
-            self._paint_teeth(person.arches[jaw], person.teeth[jaw], label)
-        for canal in canals:
-            self._paint_canal(canal)
-            if canal.branch:
-                self._paint_canal(canal.branch)
+        for jaw, arch in person.arches.items():
+            self._paint_teeth(arch, person.teeth[jaw], label=1 if jaw == "U" else 2)
+        for rod in details.buried_teeth:
+            self._paint_buried(rod)
+        for canal in details.canals:
+            for tube in (canal, *canal.lookalikes):
+                self._paint_canal(tube)
 
     def _blend(self, window: Window, value: torch.Tensor | float, share: torch.Tensor) -> None:
         self.hu[window].lerp_(self.canvas.tensor(value), share)
 
     def _paint_flesh(self, person: Person) -> None:
-        canvas, tissue = self.canvas, anatomy.tissue_hu(person.flesh.entry, person.intact)
+        canvas = self.canvas
+        if person.build is Build.DRY:
+            self.hu = torch.full(canvas.grid.shape, float(self.look.bath), device=canvas.device)
+            return
+        tissue = anatomy.tissue_hu(person.flesh_donor, person.real_skull, person.intact)
         located = canvas.locate(person.flesh.to_entry, tissue, surface=False)
         assert located is not None
         hu = canvas.read(tissue, located[1])
         self.hu = hu + (self.look.fat_contrast - 1) * (hu.clamp(-90, 45) - 45) * (hu > -300)
-        if not person.intact:
+        if not person.real_skull:
             self._blend(canvas.whole, -1000.0, (4 * (canvas.noise(3.0) - self.look.gas_threshold)).clamp_(0, 1))
             return
         jaws = anatomy.jaw_labels(person.skull.entry)
         located = canvas.locate(person.skull.to_entry, jaws, surface=False)
         assert located is not None
         self.bones = canvas.read(jaws, located[1], nearest=True, padding="zeros").to(torch.uint8)
+        if not person.intact:
+            self.bones.masked_fill_(self.bones == 2, 0)
+
+    def _rod_cover(self, rod: Rod) -> tuple[Window, torch.Tensor]:
+        window = self.canvas.grid.window(Box.around(rod.ends_mm).grown(rod.radius_mm + 1))
+        return window, self.canvas.cover(self.canvas.distance_to_segment(rod.ends_mm, window) - rod.radius_mm)
 
     def _paint_rod(self, rod: Rod) -> None:
-        window = self.canvas.grid.window(Box.around(rod.ends_mm).grown(rod.radius_mm + 1))
-        if self.hu[window].numel():
-            x, y, z = (
-                axis - float(start) for axis, start in zip(self.canvas.axes_mm(window), rod.ends_mm[0], strict=True)
-            )
-            a, b, c = (rod.ends_mm[1] - rod.ends_mm[0]).tolist()
-            along = ((x * a + y * b + z * c) / (a * a + b * b + c * c)).clamp_(0, 1)
-            distance_mm = ((x - along * a) ** 2 + (y - along * b) ** 2 + (z - along * c) ** 2).sqrt_()
-            self._blend(window, rod.hu, self.canvas.cover(distance_mm - rod.radius_mm) * (self.bones[window] == 0))
+        window, share = self._rod_cover(rod)
+        self._blend(window, rod.hu, share * (self.hu[window] < -150 if rod.only_in_air else self.bones[window] == 0))
+
+    def _paint_buried(self, rod: Rod) -> None:
+        window, share = self._rod_cover(rod)
+        self._blend(window, rod.hu * self.look.cortex, share)
+        if rod.hu > 0.5:
+            self.bones[window].masked_fill_(share > 0.5, 2)
 
     def _spongy(self, window: Window) -> torch.Tensor:
         """Marrow crossed by trabeculae, with pockets that have none and thin plates that mimic a canal's wall."""
@@ -110,7 +97,7 @@ class Painting:
             return look.marrow + look.trabeculae * (0.35 - 0.2 * pockets)
         struts = (canvas.noise(look.trabecula_mm, window) - 0.6 * pockets - look.trabecula_threshold + 0.5).clamp_(0, 1)
         plates = (1 - 5 * (pockets - 0.9).abs()).clamp_(0, 1) * canvas.noise(3.0, window).clamp(0, 1)
-        return look.marrow + look.trabeculae * torch.maximum(struts, plates)
+        return look.marrow + torch.maximum(look.trabeculae * struts, look.plates * plates)
 
     def _paint_bone(self, piece: Piece, part: Part | None, label: int, cortex_share: float) -> None:
         canvas, look, field = self.canvas, self.look, anatomy.distance_mm(piece.entry, part)
@@ -122,6 +109,11 @@ class Painting:
         cortex_mm = cortex_share * look.cortex_mm * (1 + 0.28 * canvas.noise(5.0, window)).clamp_(min=0.3)
         if part is None:  # the mandible's cortex thins toward the ramus and condyle, which lie at the donor's back
             cortex_mm *= (0.85 - 0.55 * positions[..., 1]).clamp_(0.3, 1)
+            for hollow in self.hollows:
+                inside_mm = hollow.radius_mm - canvas.distance_to_segment(hollow.ends_mm, window)
+                distance_mm = torch.maximum(distance_mm, inside_mm)
+        else:
+            cortex_mm.clamp_(max=2.5)
         cortex = look.cortex * (0.5 + 0.5 * cortex_share + 0.07 * swell)
         core = ((-distance_mm - cortex_mm) / max(0.8, canvas.spacing_mm) + 0.5).clamp_(0, 1)
         share = canvas.cover(distance_mm)
@@ -155,18 +147,23 @@ class Painting:
         canvas, look = self.canvas, self.look
         for start in range(0, len(canal.centre_mm), 24):
             part = slice(max(start - 7, 0), start + 31)
-            window = canvas.grid.window(Box.around(canal.centre_mm[start : start + 24]).grown(3.6))
+            window = canvas.grid.window(Box.around(canal.centre_mm[start : start + 24]).grown(4))
             if not self.hu[window].numel():
                 continue
             voxels_mm = torch.stack(torch.broadcast_tensors(*canvas.axes_mm(window)), dim=-1)
             centre_mm = canvas.tensor(canal.centre_mm[part])
-            axis_mm, nearest = torch.cdist(voxels_mm.flatten(0, 2) - centre_mm[0], centre_mm - centre_mm[0]).min(dim=1)
+            squash = canvas.tensor([1, 1, 1 / canal.tallness]) * canal.tallness**0.5
+            arms_mm = ((points - centre_mm[0]) * squash for points in (voxels_mm.flatten(0, 2), centre_mm))
+            axis_mm, nearest = torch.cdist(*arms_mm).min(dim=1)
             nearest = nearest.view(voxels_mm.shape[:3]) + part.start
             distance_mm = axis_mm.view_as(nearest) - canvas.tensor(canal.radius_mm)[nearest]
             distance_mm += 0.12 * canvas.noise(1.5, window)
             mine = (self.bones[window] == 2) & (self.canal[window] == 0) & (nearest >= start) & (nearest < start + 24)
-            strength = canvas.tensor(canal.wall)[nearest] * (1 + 0.55 * canvas.noise(1.5, window)).clamp_(0, 1.5)
+            if not canal.label:  # a look-alike eats no cortex or tooth
+                mine &= self.hu[window] < 0.75 * look.cortex
+            strength = canvas.tensor(canal.wall)[nearest] * (1 + 0.7 * canvas.noise(1.5, window)).clamp_(0, 1.6)
             wall = torch.maximum(self.hu[window], look.marrow + strength * (look.cortex - look.marrow))
             self._blend(window, wall, canvas.cover(distance_mm - 0.55) * mine)
-            self._blend(window, look.lumen, canvas.cover(distance_mm) * mine)
+            lumen = look.lumen + 30 * canvas.noise(1.0, window)
+            self._blend(window, lumen, canvas.cover(distance_mm) * mine)
             self.canal[window].masked_fill_((distance_mm < 0) & mine, canal.label)

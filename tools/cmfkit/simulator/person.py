@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import Enum
 from functools import partial
 
 import numpy as np
@@ -13,6 +14,8 @@ from scipy.spatial.transform import Rotation
 from cmf_common.alignment import fit_similarity
 from cmf_common.landmarks import GROUPS, INDEX, MIRROR, NAMES, ON_MANDIBLE, ON_SKULL, paired, rows
 from cmfkit.simulator import anatomy
+from cmfkit.simulator.deformations import bumps, draw_pose, ripples
+from cmfkit.simulator.donors import Donors
 from cmfkit.simulator.spline import PointMap, Spline, invert
 
 REFERENCE = "heads/head"
@@ -25,6 +28,9 @@ _BITE_MM = {
 # Points of the vault and the neck, which hold the soft tissue where there are no landmarks.
 _VAULT_MM = np.array([[0, 80, 100], [-70, 100, 30], [70, 100, 30], [0, 180, 10]], float)
 _NECK_MM = np.array([[0, 95, -90], [-45, 115, -135], [45, 115, -135], [0, 160, -110]], float)
+# Points of the skin that shape a face, and the bone under each.
+_SKIN = rows(paired("Gb'", "Zy'", "Go'", "Or'", "Prn'", "Al'", "Sn'", "Ls'", "Li'", "Pog'", "Me'", "C'"))
+_UNDER_SKIN = rows([*paired("Gb", "Zy", "Go", "Or"), *["ANS"] * 4, "A", "B", "Pg", "Me", "Me"])
 
 
 @dataclass(frozen=True)
@@ -39,42 +45,42 @@ class Piece:
         return invert(self.to_entry, points_mm)
 
 
-def ripples(rng: np.random.Generator, *scales: tuple[float, float]) -> PointMap:
-    """A random smooth deformation, from pairs of a length scale and a typical displacement in mm."""
-    waves = np.vstack([rng.normal(0, 1 / length_mm, (12, 3)) for length_mm, _ in scales])
-    sizes = np.vstack([rng.normal(0, size_mm / 6**0.5, (12, 3)) for _, size_mm in scales])
-    phases = rng.uniform(0, 2 * np.pi, len(waves))
-    return lambda points_mm: points_mm + np.sin((points_mm @ waves.T + phases).astype(np.float32)) @ sizes
+class Build(Enum):
+    """How much of a person is one real CT, with its own grey values."""
+
+    PAINTED = "nothing"
+    GRAFTED = "all but the mandible and its teeth"
+    INTACT = "everything: it has no canal or tooth labels"
+    DRY = "nothing, and there is no flesh or neck: a skull in air or water"
 
 
 class Person:
-    """Parts are fitted in the frame of the skull's donor; `to_skull` then deforms and poses the whole.
+    """Parts are fitted in the frame of the skull's donor; `to_skull` then deforms and poses the whole."""
 
-    With `intact` all parts are those of one real CT, which keeps its own grey values and has no canal or tooth labels.
-    """
-
-    def __init__(self, rng: np.random.Generator, mandibles: list[str], intact: bool) -> None:
-        self.intact, self.mirrored = intact, rng.random() < 0.5
-        self.to_skull = self._pose(rng)
-        flesh = "female" if rng.random() < 0.6 else "male"
-        skull = f"heads/{flesh}" if intact else str(rng.choice(anatomy.entries("heads")))
+    def __init__(self, rng: np.random.Generator, donors: Donors, build: Build) -> None:
+        self.build, self.mirrored = build, rng.random() < 0.5
+        self.intact, self.real_skull = build is Build.INTACT, build in (Build.INTACT, Build.GRAFTED)
+        self.to_skull = draw_pose(rng, self.mirrored)
+        self.flesh_donor = flesh = str(rng.choice(donors.flesh))
+        skull = f"heads/{flesh if self.real_skull else rng.choice(donors.skulls)}"
         self._own_mm = anatomy.landmarks_mm(skull).copy()
         self.skull = Piece(skull, self.to_skull)
         self._from_reference = self._fit_reference()
-        self.opening_deg = rng.uniform(2, 6 if intact else 16) if rng.random() < 0.4 else rng.uniform(-0.5, 1.5)
+        self.opening_deg = rng.uniform(2, 6 if self.intact else 16) if rng.random() < 0.4 else rng.uniform(-0.5, 1.5)
         self._jaw_motion = self._open_jaw(rng)
         self.arches: dict[str, Piece] = {}
-        if intact:
+        if self.intact:
             self._own_mm[JAW] = apply_affine(self._jaw_motion, self._own_mm[JAW])
         else:
-            self.mandible = self._fit_mandible(str(rng.choice(mandibles)), rng)
-            self.arches = {jaw: self._fit_arch(jaw, rng) for jaw in "UL"}
-            self.spine = self._fit_around(f"heads/{rng.choice(['atlas', 'male', 'female'])}", SKULL, rng)
-        fit = self._fit_around(f"heads/{flesh}", SKULL + JAW, rng)
-        face = ripples(rng, (20, 0.0 if intact else 1.5))
+            self.mandible = self._fit_mandible(f"mandibles/{rng.choice(donors.mandibles)}", rng)
+            jaws = "L" if self.real_skull else "UL"
+            self.arches = {jaw: self._fit_arch(f"arches/{rng.choice(donors.dentitions)}_{jaw}", rng) for jaw in jaws}
+            self.spine = self._fit_around(f"heads/{rng.choice(donors.necks)}", SKULL, rng)
+        fit = self._fit_around(f"heads/{flesh}", SKULL + JAW, rng, anatomy.landmarks_mm(f"tissue/{flesh}"))
+        face = ripples(rng, (20, 0.0 if self.real_skull else 1.2))
         self.flesh = Piece(f"tissue/{flesh}", lambda points_mm: face(fit.to_entry(points_mm)))
-        if intact:
-            self.skull = self.mandible = fit
+        self.skull = fit if self.real_skull else self.skull
+        self.mandible = fit if self.intact else self.mandible
         self.teeth = {jaw: _draw_teeth(jaw, rng) for jaw in self.arches}
         self.nose_tip_mm = np.array([0, -20 - rng.uniform(0, 10), rng.uniform(-42, -37)]) if flesh == "female" else None
 
@@ -88,20 +94,16 @@ class Person:
         for piece, part in ((self.skull, SKULL), (self.mandible, JAW)):
             placed[part] = piece.placed(anatomy.landmarks_mm(piece.entry)[part])
         known[:] = np.isfinite(placed[:, 0])
+        if self.build is Build.DRY:
+            placed[FACE], known[FACE] = np.nan, True
+        if self.real_skull and self.flesh_donor == "female":  # who has no upper teeth
+            known[rows([name for name in GROUPS["tooth"] if name[0] == "U"])] = True
         for jaw, arch in self.arches.items():
             names = [name for name in GROUPS["tooth"] if name[0] == jaw]
             standing = rows([name for name in names if self.teeth[jaw][_teeth_under(name)].all()])
             placed[standing] = arch.placed(anatomy.landmarks_mm(arch.entry)[standing])
             known[rows(names)] = True
         return (placed[MIRROR], known[MIRROR]) if self.mirrored else (placed, known)
-
-    def _pose(self, rng: np.random.Generator) -> PointMap:
-        turn = Rotation.from_euler("xyz", rng.normal(0, [11, 4.5, 6]), degrees=True).as_matrix()
-        stretch = np.diag(rng.uniform(0.92, 1.08) * rng.uniform(0.93, 1.07, 3)) + rng.normal(0, 0.015, (3, 3))
-        stretch[1, 2] += rng.normal(0, 0.05)  # faces that lean forward or back
-        matrix = np.diag([-1 if self.mirrored else 1, 1, 1]) @ stretch @ turn
-        deform = ripples(rng, (60, rng.uniform(1.5, 4.5)), (22, rng.uniform(0.6, 1.7)), (10, 0.35))
-        return lambda points_mm: deform(points_mm @ matrix.T)
 
     def _fit_reference(self) -> PointMap:
         """Carries the reference head's bite under this skull's palate."""
@@ -123,7 +125,7 @@ class Person:
         anchors, donor_mm = rows(paired("COR", "MF", "B")), anatomy.landmarks_mm(entry)
         goal_mm = self._from_reference(anatomy.landmarks_mm(REFERENCE)[anchors])
         goal_mm[:2] = self._own_mm[anchors[:2]]
-        self._bite_shift_mm = np.array([0, rng.normal(0, 2.5), 0])
+        self._bite_shift_mm = rng.normal(0, [0.6, 2.2, 0]) * (2.5 if rng.random() < 0.25 else 1)  # class II and III
         goal_mm[2:] += self._bite_shift_mm + np.array([0, 0, -rng.uniform(0, 6)])
         rough_mm = apply_affine(fit_similarity(donor_mm[anchors], goal_mm), donor_mm)
         pull = 1 / (cdist(rough_mm[JAW], rough_mm[anchors]) ** 2 + 25)
@@ -131,28 +133,58 @@ class Person:
         self._own_mm[JAW] = apply_affine(self._jaw_motion, seated_mm)
         return self._piece(entry, Spline(self._own_mm[JAW], donor_mm[JAW], stiffness=20))
 
-    def _fit_arch(self, jaw: str, rng: np.random.Generator) -> Piece:
-        entry = str(rng.choice([name for name in anatomy.entries("arches") if name.endswith(jaw)]))
+    def _fit_arch(self, entry: str, rng: np.random.Generator) -> Piece:
+        jaw = entry[-1]
         donor_mm = anatomy.landmarks_mm(entry)[rows(paired(f"{jaw}0", f"{jaw}0R", f"{jaw}5BC"))]
         goal_mm = self._from_reference(_BITE_MM[jaw])
         if jaw == "L":
             goal_mm = apply_affine(self._jaw_motion, goal_mm + self._bite_shift_mm)
         level_mm = donor_mm * [1, 1, 0]
         level_mm[1] = [0, 10, 20 if jaw == "U" else -19]  # each donor keeps the lean of its own incisors
-        matrix = np.diag([*rng.uniform(0.94, 1.1, 3), 1]) @ fit_similarity(goal_mm, level_mm, scale=False)
+        matrix = np.diag([*rng.uniform([0.92, 0.92, 0.85], [1.12, 1.12, 1.15]), 1]) @ fit_similarity(
+            goal_mm, level_mm, scale=False
+        )
         crowding = ripples(rng, (7, rng.uniform(0.1, 0.7)))
-        return self._piece(entry, lambda points_mm: crowding(apply_affine(matrix, points_mm)))
+        cusps_mm = rng.choice(anatomy.surface_mm(entry), 6) * [1, 1, 0]
+        centres_mm = np.vstack([cusps_mm[:3], cusps_mm[3:] + np.array([0, 0, 17 if jaw == "U" else -17])])
+        tilts = bumps(rng, centres_mm, np.repeat([5, 7], 3), np.repeat([[1, 1, 0.8], [1.5, 2.5, 0.5]], 3, axis=0))
+        lean = rng.normal(0, 0.16)
 
-    def _fit_around(self, entry: str, anchors: list[int], rng: np.random.Generator) -> Piece:
-        """Fit a donor's neck or soft tissue to this person's bones, with the neck bent at random."""
+        def to_entry(points_mm: np.ndarray) -> np.ndarray:
+            points_mm = apply_affine(matrix, points_mm)
+            points_mm[:, 1] += lean * points_mm[:, 2].clip(-25, 25) * np.exp(-np.square(points_mm[:, 1] / 20))
+            return tilts(crowding(points_mm))
+
+        return self._piece(entry, to_entry)
+
+    def _fit_around(
+        self, entry: str, anchors: list[int], rng: np.random.Generator, face_mm: np.ndarray | None = None
+    ) -> Piece:
+        """Fit a donor's neck, or soft tissue with the landmarks `face_mm`, to this person's bones."""
         donor_mm = anatomy.landmarks_mm(entry)
         to_own = partial(apply_affine, fit_similarity(donor_mm[SKULL], self._own_mm[SKULL]))
         neck_mm = to_own(_NECK_MM) + np.outer(_NECK_MM[:, 2] + 50, rng.normal(0, [0.05, 0.15, 0.04]))
         own_mm = np.vstack([self._own_mm[anchors], to_own(_VAULT_MM), neck_mm])
-        return self._piece(entry, Spline(own_mm, np.vstack([donor_mm[anchors], _VAULT_MM, _NECK_MM]), stiffness=15))
+        held_mm = np.vstack([donor_mm[anchors], _VAULT_MM, _NECK_MM])
+        if face_mm is not None:
+            skin_mm = Spline(held_mm, own_mm, stiffness=15)(face_mm[_SKIN] + _vary_face(face_mm, donor_mm, rng))
+            own_mm, held_mm = np.vstack([own_mm, skin_mm]), np.vstack([held_mm, face_mm[_SKIN]])
+        return self._piece(entry, Spline(own_mm, held_mm, stiffness=10))
 
     def _piece(self, entry: str, from_skull: PointMap) -> Piece:
         return Piece(entry, lambda points_mm: from_skull(self.to_skull(points_mm)))
+
+
+def _vary_face(face_mm: np.ndarray, bones_mm: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Moves of the `_SKIN` points. Both donors are stout, so most people are slimmer."""
+    moves_mm = np.zeros_like(face_mm)
+    moves_mm[_SKIN] = (bones_mm[_UNDER_SKIN] - face_mm[_SKIN]) * rng.uniform(-0.1, 0.5)
+    moves_mm[rows(paired("Prn'", "Al'", "Sn'"))] *= 0.2
+    moves_mm[INDEX["Prn'"]] += rng.normal([0, -1, 0], [1, 2.5, 2.5])
+    moves_mm[rows(paired("Al'")), 0] += np.array([1, -1]) * rng.uniform(0, 8)
+    moves_mm[rows(["Ls'", "Li'"])] += rng.normal([0, -1, 0], [0, 2, 1.5]) + rng.normal(0, [0, 1.2, 1], (2, 3))
+    moves_mm[INDEX["C'"]] = np.array([0, 22, 2]) * rng.random()
+    return moves_mm[_SKIN]
 
 
 def _draw_teeth(jaw: str, rng: np.random.Generator) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,54 +12,79 @@ from cmf_common.grid import Box
 from cmf_common.landmarks import paired, rows
 from cmfkit.simulator.canvas import Canvas
 
-PADDING_HU = -1200.0
-
 
 @dataclass(frozen=True)
 class Scanner:
     field: Box  # the box around a cylinder with its axis along z
+    cone: float  # how much lower the field is at its rim than on its axis, as a share of its height
     blur_mm: np.ndarray
+    voxel_mm: np.ndarray  # of the scan that a network's input is interpolated from; 0 if it is finer than that input
     sharpening: float
     noise_hu: float
     shading_hu: float
+    rim_hu: float  # the glow where a cone beam's field cuts through the patient
+    air_hu: float
+    padding_hu: float
 
     @classmethod
     def draw(cls, rng: np.random.Generator, field: Box, thickest_mm: float) -> Scanner:
         """A scanner whose slices are at most `thickest_mm`."""
-        blur_mm = np.full(3, rng.uniform(0.15, 0.5))
-        if rng.random() < 0.35:
-            blur_mm = np.maximum(
-                blur_mm, 0.42 * rng.uniform(0.3, 1) * thickest_mm * np.array([*[rng.uniform(0.3, 1)] * 2, 1])
-            )
-        return cls(field, blur_mm, rng.choice([0, rng.uniform(0, 1.2)]), 8 + 85 * rng.random() ** 2, rng.uniform(0, 50))
+        thick, cone_beam = rng.random() < 0.35, rng.random() < (0.7 if field.size_mm[0] < 225 else 0.1)
+        return cls(
+            field=field,
+            cone=rng.uniform(0, 0.25) * (cone_beam and rng.random() < 0.4),
+            blur_mm=np.full(3, rng.uniform(0.12, 0.5)),
+            voxel_mm=thick * rng.uniform(0.3, 1) * thickest_mm * np.array([*[rng.uniform(0.3, 1)] * 2, 1]),
+            sharpening=rng.choice([0, rng.uniform(0, 1.5)]),
+            noise_hu=8 + 95 * rng.random() ** 2.2,
+            shading_hu=rng.uniform(0, 90 if cone_beam else 25),
+            rim_hu=rng.uniform(-100, 300) * (cone_beam and rng.random() < 0.5),
+            air_hu=rng.uniform(-1000, -400) if rng.random() < 0.3 else -1000,
+            padding_hu=-1200 if rng.random() < 0.9 else rng.uniform(-600, 0),
+        )
 
     def sees(self, points_mm: np.ndarray) -> np.ndarray:
-        relative = self.field.relative(points_mm)
-        return (np.hypot(relative[:, 0], relative[:, 1]) <= 1) & (np.abs(relative[:, 2]) <= 1)
+        x, y, z = self.field.relative(points_mm).T
+        return self._within(x * x + y * y, z)
 
     def in_view(self, canvas: Canvas) -> torch.Tensor:
-        centre_mm, half_mm = self.field.centre_mm, self.field.size_mm / 2
-        x, y, z = ((axis - centre_mm[n]) / half_mm[n] for n, axis in enumerate(canvas.axes_mm(canvas.whole)))
-        return (x * x + y * y <= 1) & (z.abs() <= 1)
+        return self._within(*self._place_in_field(canvas))
 
     def acquire(self, hu: torch.Tensor, canvas: Canvas) -> torch.Tensor:
-        hu = hu + self.noise_hu * min(1.0, 0.7 / canvas.spacing_mm) * canvas.noise(0.25)
+        hu = hu.clamp(min=self.air_hu) + self.noise_hu * min(1.0, 0.7 / canvas.spacing_mm) * canvas.noise(0.25)
         _add_streaks(hu, canvas)
         sigmas = np.maximum(self.blur_mm / canvas.spacing_mm, 0.4)
-        hu = _blurred(hu, sigmas)
+        hu = _filtered(hu, [_gaussian(size, sigma) for size, sigma in zip(hu.shape, sigmas, strict=True)])
         if self.sharpening and canvas.spacing_mm < 1:
-            hu += self.sharpening * (hu - _blurred(hu, sigmas + 0.6))
+            wider = [_gaussian(size, sigma + 0.6) for size, sigma in zip(hu.shape, sigmas, strict=True)]
+            hu += self.sharpening * (hu - _filtered(hu, wider))
         hu += self.shading_hu * canvas.noise(25.0) + 0.3 * self.noise_hu * canvas.noise(0.0)
-        return hu.masked_fill_(~self.in_view(canvas), PADDING_HU)
+        if (steps := self.voxel_mm / canvas.spacing_mm).max() > 1:
+            hu = _filtered(hu, [_resliced(size, step) for size, step in zip(hu.shape, steps, strict=True)])
+        hu += self.rim_hu * self._place_in_field(canvas)[0].clamp(max=1) ** 4
+        return hu.masked_fill_(~self.in_view(canvas), self.padding_hu)
+
+    def _within(self, radius_squared: Any, z: Any) -> Any:
+        return (radius_squared <= 1) & (abs(z) <= 1 - self.cone * radius_squared**0.5)
+
+    def _place_in_field(self, canvas: Canvas) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each voxel's squared distance from the axis and its height, both 1 at the field's edge."""
+        centre_mm, half_mm = self.field.centre_mm, self.field.size_mm / 2
+        x, y, z = ((axis - centre_mm[n]) / half_mm[n] for n, axis in enumerate(canvas.axes_mm(canvas.whole)))
+        return x * x + y * y, z
 
 
 def draw_field(kind: str, landmarks_mm: np.ndarray, rng: np.random.Generator) -> Box:
-    """The field of a `head` CT, a CBCT of the `face` or both `jaws`, or a `small` one of part of a jaw."""
+    """The field of a `head` CT, a CBCT of the `face`, both `jaws` or one, or a `small` one of half a jaw."""
     pns, b, foramen, ramus = landmarks_mm[rows(["PNS", "B", *(n for n in paired("MF", "RMA") if n[-1] == "L")])]
     if kind == "small":
         centre_mm = (foramen + ramus) / 2
         centre_mm[0] = centre_mm[0] if rng.random() < 0.5 else 2 * b[0] - centre_mm[0]
-        width_mm, height_mm = rng.uniform(55, 100), rng.uniform(50, 80)
+        width_mm, height_mm = rng.uniform(50, 100), rng.uniform(45, 80)
+    elif kind == "mandible":
+        centre_mm, width_mm, height_mm = b + np.array([0, 38, 8]), rng.uniform(85, 140), rng.uniform(45, 65)
+    elif kind == "maxilla":
+        centre_mm, width_mm, height_mm = pns + np.array([0, -15, 18]), rng.uniform(80, 170), rng.uniform(45, 80)
     else:
         centre_mm, (width_mm, height_mm) = {
             "head": (pns + np.array([0, 25, 15]), rng.uniform([230, 190], [300, 300])),
@@ -69,12 +95,23 @@ def draw_field(kind: str, landmarks_mm: np.ndarray, rng: np.random.Generator) ->
     return Box(centre_mm - half_mm, centre_mm + half_mm)
 
 
-def _blurred(hu: torch.Tensor, sigmas: np.ndarray) -> torch.Tensor:
-    for axis, sigma in enumerate(sigmas):
-        index = torch.arange(hu.shape[axis], device=hu.device)
-        offset = (index[:, None] - index) / float(sigma)
-        weights = torch.exp(-0.5 * offset.square().clamp_(max=40))
-        weights /= weights.sum(dim=1, keepdim=True)
+def _gaussian(size: int, sigma: float, at: np.ndarray | None = None) -> np.ndarray:
+    """The matrix that gives a blurred line of `size` voxels, at each of them or at the places `at`."""
+    offset = ((np.arange(size) if at is None else at)[:, None] - np.arange(size)) / sigma
+    weights = np.exp(-0.5 * np.minimum(offset**2, 40))
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def _resliced(size: int, step: float) -> np.ndarray:
+    """The matrix that averages a line into slices `step` voxels thick, and interpolates linearly between them."""
+    if step <= 1:
+        return np.eye(size)
+    slices = np.arange(0, size - 1 + step, step)
+    return (1 - np.abs(np.arange(size)[:, None] - slices) / step).clip(0) @ _gaussian(size, 0.36 * step, slices)
+
+
+def _filtered(hu: torch.Tensor, matrices: list[np.ndarray]) -> torch.Tensor:
+    for axis, weights in enumerate(map(hu.new_tensor, matrices)):
         hu = hu @ weights.T if axis == 2 else (weights @ hu.flatten(axis + 1)).view_as(hu)
     return hu
 
@@ -89,4 +126,4 @@ def _add_streaks(hu: torch.Tensor, canvas: Canvas) -> None:
             axis - at for axis, at in zip(canvas.axes_mm(window), canvas.grid.to_world(voxel).tolist(), strict=True)
         )
         rays = sum(torch.sin(2 * int(count) * torch.atan2(x, y) + count) for count in canvas.rng.integers(2, 25, 3))
-        hu[window] += rays * canvas.rng.uniform(80, 450) / (1 + torch.hypot(x, y) / 8)
+        hu[window] += rays * canvas.rng.uniform(80, 600) / (1 + torch.hypot(x, y) / 8)
