@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from cmf_common.grid import Grid
 from cmfkit.cli import main
@@ -26,6 +27,15 @@ def monai_run(config, cwd, **options):
     command = [sys.executable, "-S", "-m", "monai.bundle", "run", "--config_file", str(config)]
     command += [word for name, value in options.items() for word in (f"--{name}", str(value))]
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, env=environment)
+
+
+def curve(stage_folder, tag="loss/training"):
+    """A stage's values, as TensorBoard reads them."""
+    return [point.value for point in EventAccumulator(str(stage_folder)).Reload().Scalars(tag)]
+
+
+def dice(a, b):
+    return 2 * np.count_nonzero(a & b) / (np.count_nonzero(a) + np.count_nonzero(b))
 
 
 def random_grid(rng, size_mm=40.0, spacing_mm=(0.3, 0.9)):

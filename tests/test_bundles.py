@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from conftest import ROOT, monai_run
+from conftest import ROOT, dice, monai_run
 
 from cmf_common.cases import list_jobs
 from cmf_common.errors import InputError
@@ -13,7 +13,6 @@ from cmf_common.grid import Grid
 from cmf_common.scans import read_volume, write_nifti
 from cmfkit.bundles import STAGES
 from cmfkit.chain import BONE_BUNDLES, load_runner
-from cmfkit.scores import dice
 
 BUNDLES = ROOT / "bundles"
 

@@ -6,7 +6,7 @@ import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from conftest import DATA, ROOT, cmfkit, needs_data
+from conftest import DATA, ROOT, cmfkit, dice, needs_data
 from scipy import ndimage
 from scipy.spatial import KDTree
 
@@ -15,7 +15,6 @@ from cmf_common.landmark_files import read_landmarks
 from cmf_common.landmarks import GROUPS, NAMES, ON_MANDIBLE, ON_SKULL, positions, rows
 from cmf_common.scans import read_volume, write_nifti
 from cmf_common.volume import Volume
-from cmfkit.scores import dice
 
 
 def summary_of(folder):

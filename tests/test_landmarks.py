@@ -63,6 +63,6 @@ def test_maps_that_minimise_the_loss_decode_to_the_labelled_points():
         optimizer.zero_grad()
         HeatmapLoss()(logits, labels).backward()
         optimizer.step()
-    absent, *placed = HeatmapDecoder(0.6, 0.25)(logits.detach()[0], "face", grid, grid).values()
+    absent, *placed = HeatmapDecoder(0.6, 0.25)(logits.detach()[0], GROUPS["face"], grid, grid).values()
     assert absent.status is Status.ABSENT and absent.position_mm is None
     np.testing.assert_allclose([point.position_mm for point in placed], grid.to_world(points_ijk[1:]), atol=0.25)

@@ -1,16 +1,27 @@
+import json
+import os
 import shutil
+import subprocess
+import sys
+import time
+import tracemalloc
 
 import pytest
 import torch
-from conftest import ROOT, cmfkit, monai_run
+from conftest import ROOT, cmfkit, curve, monai_run
+from layouts import phantom
 
-from cmf_common.errors import InputError, root_input_error
+from cmf_common.datalist import Entry
+from cmf_common.intensity import Levels
+from cmf_common.landmark_list import STANDARD
+from cmf_common.scans import write_nifti
+from cmf_common.training.checkpoints import Checkpoint
 from cmf_common.training.example import NOT_MANDIBLE, UNKNOWN
+from cmf_common.training.folders import StoredCases
 from cmf_common.training.losses import PartialLabelLoss
-from cmf_common.training.stage import Stage
 from cmfkit.bundles import STAGES
 from cmfkit.chain import load_runner
-from cmfkit.train import train_stage
+from cmfkit.train import Training
 
 SHORT = {"epochs": 1, "steps_per_epoch": 2, "validation_patches": 2, "validate_every": 1}
 
@@ -32,7 +43,7 @@ def same(first, second):
 
 @pytest.mark.parametrize(("bundle", "stage"), [(bundle, stage) for bundle in STAGES for stage in STAGES[bundle]])
 def test_each_stage_fine_tunes_its_own_part_into_a_usable_model(dataset, tmp_path, bundle, stage):
-    train_stage(bundle, stage, SHORT | {"dataset_dir": str(dataset), "output_dir": str(tmp_path)})
+    Training(tmp_path, dataset, SHORT).run_stage(bundle, stage)
     shipped, tuned = weights(ROOT / f"bundles/{bundle}/models/model.pt"), weights(tmp_path / "model.pt")
     changed = {key.split(".")[0] for key in shipped if not torch.equal(shipped[key], tuned[key])}
     assert changed == {stage} if len(STAGES[bundle]) > 1 else "trunk" in changed
@@ -44,38 +55,113 @@ def test_train_json_runs_by_itself_and_validates(dataset, tmp_path):
         "configs/train.json", ROOT / "bundles/ian_segmentation", dataset_dir=dataset, output_dir=tmp_path, **SHORT
     )
     assert run.returncode == 0, run.stderr
-    assert "validation_loss" in run.stdout and (tmp_path / "model.pt").exists()
+    assert len(curve(tmp_path / "canal", "loss/validation")) == 1 and (tmp_path / "model.pt").exists()
 
 
-def test_an_interrupted_run_resumes_to_the_same_weights_and_the_loss_falls(tmp_path, monkeypatch):
-    def train(name):
-        settings = SHORT | {
-            "epochs": 2,
-            "steps_per_epoch": 12,
-            "initial_weights": "",
-            "output_dir": str(tmp_path / name),
-        }
-        train_stage("bone_refinement", "surface", settings | {"device": "cpu"})
+def tiny_run(dataset, folder, epochs):
+    settings = SHORT | {
+        "epochs": epochs,
+        "steps_per_epoch": 4,
+        "width": 2,
+        "patch": 16,
+        "spacing_mm": 2.0,
+        "crop": [32, 48, 48],
+    }
+    options = [word for key, value in settings.items() for word in ("--set", f"{key}={json.dumps(value)}")]
+    return ["train", "ian_segmentation", "--paper", "--dataset-dir", str(dataset), "-o", str(folder), *options]
 
-    def save_and_copy(stage):
-        save(stage)
-        losses.append(stage.trainer.state.metrics["loss"])
-        if len(losses) == 1:
+
+def test_a_killed_run_resumes_to_the_same_weights(dataset, tmp_path, capsys):
+    with subprocess.Popen([sys.executable, "-m", "cmfkit", *tiny_run(dataset, tmp_path / "killed", 8)]) as process:
+        while process.poll() is None and not (tmp_path / "killed/canal/checkpoint.pt").exists():
+            time.sleep(0.01)
+        process.kill()
+    assert not (tmp_path / "killed/model.pt").exists()
+    assert cmfkit(*tiny_run(dataset, tmp_path / "killed", 8), "--seed", 1) == 1
+    assert "checkpoint.pt: is of a run with other seed" in capsys.readouterr().err
+    for name, seed in (("killed", 0), ("whole", 0), ("other", 1)):
+        assert cmfkit(*tiny_run(dataset, tmp_path / name, 8), "--seed", seed) == 0
+    killed, whole, other = (weights(tmp_path / name / "model.pt") for name in ("killed", "whole", "other"))
+    assert same(killed, whole) and not same(whole, other)
+    assert curve(tmp_path / "killed/canal") == curve(tmp_path / "whole/canal")
+
+
+def test_simulated_scans_resume_too_and_the_loss_falls(tmp_path, monkeypatch):
+    def save_and_copy(checkpoint):
+        save(checkpoint)
+        if not (tmp_path / "resumed").exists():
             shutil.copytree(tmp_path / "whole", tmp_path / "resumed")
 
-    losses, save = [], Stage._save_checkpoint
-    monkeypatch.setattr(Stage, "_save_checkpoint", save_and_copy)
-    train("whole")
-    train("resumed")
-    assert len(losses) == 3 and losses[1] < losses[0]
-    assert same(*(weights(tmp_path / name / "surface/weights.pt") for name in ("whole", "resumed")))
+    save = Checkpoint.save
+    monkeypatch.setattr(Checkpoint, "save", save_and_copy)
+    for name in ("whole", "resumed"):
+        Training(tmp_path / name, None, SHORT | {"epochs": 2, "steps_per_epoch": 12}, from_scratch=True).run_stage(
+            "bone_refinement", "surface"
+        )
+    first, last = curve(tmp_path / "whole/surface")
+    assert last < first and same(*(weights(tmp_path / name / "surface/weights.pt") for name in ("whole", "resumed")))
     assert not (tmp_path / "whole/model.pt").exists()  # the thin-bone network is still untrained
 
 
-def test_training_never_overwrites_the_shipped_weights():
-    with pytest.raises(RuntimeError) as caught:
-        train_stage("ian_segmentation", "canal", SHORT | {"output_dir": str(ROOT / "bundles/ian_segmentation/models")})
-    assert isinstance(cause := root_input_error(caught.value), InputError) and "would overwrite" in str(cause)
+def test_two_ranks_see_other_patches_and_hold_the_same_weights(dataset, tmp_path):
+    (tmp_path / "rank.py").write_text(
+        "import os, sys, torch\n"
+        "from cmf_common.training.stage import Stage\n"
+        "from cmfkit.cli import main\n"
+        "end = Stage._end\n"
+        "def record(stage):\n"
+        "    seen = dict(stage.part.named_parameters()) | {'image': stage.trainer.state.output['image']}\n"
+        "    torch.save(seen, stage.folder / f'rank{os.environ[\"RANK\"]}.pt')\n"
+        "    end(stage)\n"
+        "Stage._end = record\n"
+        "sys.exit(main())\n"
+    )
+    launch = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    command = [*launch, tmp_path / "rank.py", *tiny_run(dataset, tmp_path, 2), "--device", "cpu"]
+    run = subprocess.run(
+        command,
+        capture_output=True,
+        text=True,
+        env=os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}),
+    )
+    assert run.returncode == 0, run.stderr
+    first, second = (weights(tmp_path / f"rank{number}.pt") for number in (0, 1))
+    assert not torch.equal(first.pop("image"), second.pop("image")) and same(first, second)
+    assert len(curve(tmp_path / "canal")) == 2 and load_runner("ian_segmentation", tmp_path / "model.pt")
+
+
+def test_500_scans_are_not_held_in_memory(tmp_path):
+    case = phantom(0, 0.9)
+    write_nifti(case.scan, tmp_path / "scan.nii")
+    write_nifti(case.canal, tmp_path / "canal.nii")
+    entries = [Entry(str(n), tmp_path / f"{n}.nii", canal=tmp_path / "canal.nii") for n in range(500)]
+    for entry in entries:
+        entry.image.hardlink_to(tmp_path / "scan.nii")
+    cases = StoredCases(entries, STANDARD, lambda voxels, name: Levels(0, 1000))
+    tracemalloc.start()
+    assert all(len(example.canal_points_mm()) for example in cases)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 0.04 * 500 * case.scan.voxels.nbytes
+
+
+@pytest.mark.parametrize("options", [[], ["--from-scratch"]])
+def test_training_never_overwrites_the_shipped_weights(capsys, options):
+    models = ROOT / "bundles/ian_segmentation/models"
+    assert cmfkit("train", "ian_segmentation", "-o", models, *options) == 1
+    assert "would overwrite" in capsys.readouterr().err and [path.name for path in models.iterdir()] == ["model.pt"]
+
+
+def test_a_misspelt_setting_is_refused(tmp_path, capsys):
+    assert cmfkit("train", "ian_segmentation", "-o", tmp_path, "--set", "epohcs=1") == 1
+    assert "--set epohcs: no config" in capsys.readouterr().err
 
 
 def test_unannotated_voxels_do_not_count():

@@ -13,9 +13,9 @@ from cmf_common.grid import Box, Grid
 
 
 class ConvBlock(nn.Sequential):
-    def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
+    def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1, bias: bool = False) -> None:
         super().__init__(
-            nn.Conv3d(inputs, outputs, kernel, stride, 1, bias=False), nn.BatchNorm3d(outputs), nn.ReLU(True)
+            nn.Conv3d(inputs, outputs, kernel, stride, 1, bias=bias), nn.BatchNorm3d(outputs), nn.ReLU(True)
         )
 
     def fold_norm(self) -> None:

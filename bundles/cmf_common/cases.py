@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from cmf_common.errors import InputError
-from cmf_common.intensity import Scan
+from cmf_common.intensity import Intensity, Levels, Scan
 from cmf_common.results import Results
 from cmf_common.scans import VOLUME_SUFFIXES, case_name, read_scan
 from cmf_common.sides import Side
@@ -32,6 +32,8 @@ class Case:
 
     def __init__(self, job: Job) -> None:
         self.job = job
+        self.intensity: Intensity = Levels.of  # the scale of the bundle that is running
+        self._scans: dict[Intensity, Scan] = {}
         self.volume, regridded = read_scan(job.image)
         self.grid = self.volume.grid
         digest = hashlib.sha256(self.volume.voxels.ravel("F").data)
@@ -40,7 +42,7 @@ class Case:
         if regridded:
             self.results.put_volume("scan.nii.gz", self.volume)
 
-    @cached_property
+    @property
     def scan(self) -> Scan:
         size_mm = self.grid.box.size_mm
         if not 15 <= size_mm.min() <= size_mm.max() <= 1000:
@@ -48,7 +50,9 @@ class Case:
             raise InputError(
                 f"{self.job.image}: spans {found} mm; expected 15 to 1000 mm a side. Is its spacing right?"
             )
-        return Scan(self.volume, str(self.job.image))
+        if self.intensity not in self._scans:
+            self._scans[self.intensity] = Scan(self.volume, self.intensity(self.volume.voxels, str(self.job.image)))
+        return self._scans[self.intensity]
 
     @cached_property
     def tracing(self) -> dict[Side, np.ndarray]:

@@ -6,6 +6,7 @@ neighbours do not compete, as they would in the paper's single softmax, and a mi
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,14 +15,17 @@ from torch import nn
 
 from cmf_common.blocks import device_of
 from cmf_common.grid import Grid
-from cmf_common.landmarks import GROUPS, MIRROR, Landmark, Landmarks, Status, rows
+from cmf_common.landmarks import Landmark, Landmarks, Status
+
+Decoder = Callable[[torch.Tensor, list[str], Grid, Grid], Landmarks]
 
 
-def predict_heatmaps(image: torch.Tensor, network: nn.Module, group: str) -> torch.Tensor:
-    """(landmarks, x/2, y/2, z/2) logits for an (x, y, z) image: the mean of those for it and for its mirror image."""
-    chosen = rows(GROUPS[group])
+def predict_heatmaps(image: torch.Tensor, network: nn.Module, mirror_order: list[int] | None) -> torch.Tensor:
+    """The network's maps for an (x, y, z) image; given each landmark's partner, their mean with the mirror image's."""
     image = image.to(device_of(network))[None, None]
-    mirrored = network(image.flip(2))[0, (MIRROR[chosen] - chosen[0]).tolist()].flip(1)
+    if mirror_order is None:
+        return network(image)[0]
+    mirrored = network(image.flip(2))[0, mirror_order].flip(1)
     return mirrored.add_(network(image)[0]).div_(2)
 
 
@@ -38,12 +42,10 @@ class HeatmapDecoder:
     absent_below: float
     reach: int = 2
 
-    def __call__(self, logits: torch.Tensor, group: str, grid: Grid, field: Grid) -> Landmarks:
+    def __call__(self, logits: torch.Tensor, names: list[str], grid: Grid, field: Grid) -> Landmarks:
         """`grid` is that of the network's input. Nothing is placed outside `field`, the scan's grid."""
         cells = grid.binned(2)
-        return {
-            name: self._decode(one, cells, field) for name, one in zip(GROUPS[group], logits.contiguous(), strict=True)
-        }
+        return {name: self._decode(one, cells, field) for name, one in zip(names, logits.contiguous(), strict=True)}
 
     def _decode(self, logits: torch.Tensor, cells: Grid, field: Grid) -> Landmark:
         peak = np.unravel_index(int(logits.argmax()), logits.shape)

@@ -1,52 +1,58 @@
-"""`landmarks.csv`."""
+"""Landmarks in `landmarks.csv`, and in the files that users label them in."""
 
 from __future__ import annotations
 
-import csv
+from collections.abc import Iterator
 from pathlib import Path
 
 from cmf_common.errors import InputError
-from cmf_common.landmarks import NAMES, Landmark, Landmarks, Status
-from cmf_common.tables import coordinates, read_text, split_row
+from cmf_common.landmark_list import STANDARD, LandmarkList
+from cmf_common.landmarks import Landmark, Landmarks, Status, in_order
+from cmf_common.markups import read_named_points
+from cmf_common.tables import coordinates, read_rows, write_rows
 
-_SPELLINGS = {name.lower(): name for name in NAMES}
+_COLUMNS = ["name", "x", "y", "z", "confidence", "status"]
+_NOT_PLACED = [(0, 0, 0), (-1, -1, -1), (1, 1, 1)]  # as SkullEngine's files mark it
 
 
 def write_landmarks(landmarks: Landmarks, path: Path) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
-        table = csv.writer(file, lineterminator="\n")
-        table.writerow(["name", "x", "y", "z", "confidence", "status"])
-        for name in filter(landmarks.__contains__, NAMES):
-            point = landmarks[name]
-            table.writerow([name, *(point.position_mm or [""] * 3), point.confidence, point.status])
+    cells = ([name, *(one.position_mm or [""] * 3), one.confidence, one.status] for name, one in in_order(landmarks))
+    write_rows((dict(zip(_COLUMNS, row, strict=True)) for row in cells), _COLUMNS, path)
 
 
-def read_landmarks(path: Path) -> Landmarks:
-    """The rows of a `name,x,y,z` table in LPS mm. A row without coordinates is an absent landmark."""
-    lines = read_text(path).splitlines()
-    start, separator, columns = _find_header(path, lines)
+def read_landmarks(path: Path, listed: LandmarkList | None = STANDARD) -> Landmarks:
+    """The rows of a `name,x,y,z` table in LPS mm. A row without coordinates is an absent landmark.
+
+    With no list, as for results, any name will do.
+    """
+    return _by_name(((where, row["name"], _landmark(row, where)) for where, row in _rows(path)), listed)
+
+
+def read_labelled_landmarks(path: Path, listed: LandmarkList) -> Landmarks:
+    """Someone's labels, as CSV or Slicer markups. A landmark that is merely not placed is left out, not absent."""
+    if path.suffix.lower() != ".csv":
+        points = read_named_points(path)
+        return _by_name(((str(path), name, Landmark.at(at, 1, Status.FOUND)) for name, at in points), listed)
+    rows = ((where, row, _landmark(row, where)) for where, row in _rows(path))
+    labelled = (
+        (where, row["name"], point)
+        for where, row, point in rows
+        if point.position_mm not in (None, *_NOT_PLACED) or row.get("status", "").lower() == Status.ABSENT
+    )
+    return _by_name(labelled, listed)
+
+
+def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
+    return read_rows(path, _COLUMNS[:4], {"lmk_name": "name"})
+
+
+def _by_name(points: Iterator[tuple[str, str, Landmark]], listed: LandmarkList | None) -> Landmarks:
     landmarks: Landmarks = {}
-    for number, line in enumerate(lines[start + 1 :], start + 2):
-        where, cells = f"{path}, line {number}", split_row(line, separator)
-        if not any(cells):
-            continue
-        if any(cells[len(columns) :]):
-            raise InputError(f"{where}: {len(cells)} values under {len(columns)} columns")
-        row = dict.fromkeys(columns, "") | dict(zip(columns, cells, strict=False))
-        name = _SPELLINGS.get(row["name"].lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
-        if name is None or name in landmarks:
-            raise InputError(f"{where}: {row['name']!r} is {'listed twice' if name else 'not a landmark name'}")
-        landmarks[name] = _landmark(row, where)
+    for where, written, point in points:
+        if (name := listed.spelling(written, where) if listed else written) in landmarks:
+            raise InputError(f"{where}: {written!r} is listed twice")
+        landmarks[name] = point
     return landmarks
-
-
-def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(lines):
-        for separator in ",;\t|":
-            columns = split_row(line.lower(), separator)
-            if {"name", "x", "y", "z"} <= set(columns):
-                return number, separator, columns
-    raise InputError(f"{path}: no header line with the columns name, x, y and z")
 
 
 def _landmark(row: dict[str, str], where: str) -> Landmark:

@@ -39,6 +39,11 @@ class Landmark:
 Landmarks = dict[str, Landmark]
 
 
+def in_order(landmarks: Landmarks) -> list[tuple[str, Landmark]]:
+    """The standard landmarks in their own order, then a user's."""
+    return sorted(landmarks.items(), key=lambda item: INDEX.get(item[0], len(NAMES)))
+
+
 def rows(names: list[str]) -> list[int]:
     return [INDEX[name] for name in names]
 

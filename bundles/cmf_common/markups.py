@@ -10,22 +10,22 @@ from typing import Any
 import numpy as np
 
 from cmf_common.errors import InputError
-from cmf_common.landmarks import NAMES, Landmarks
+from cmf_common.landmarks import NAMES, Landmark, Landmarks, in_order
 from cmf_common.tables import coordinates, read_text, split_row
 
 _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/"
     "markups-schema-v1.0.3.json#"
 )
+_FCSV_COLUMNS = ["id", "x", "y", "z", "ow", "ox", "oy", "oz", "vis", "sel", "lock", "label"]
 _TO_LPS = {"LPS": (1, 1, 1), "1": (1, 1, 1), "RAS": (-1, -1, 1), "0": (-1, -1, 1)}
 
 
 def write_landmark_markups(landmarks: Landmarks, path: Path) -> None:
     points = []
-    for name in NAMES:
-        point = landmarks.get(name)
-        placed = {"position": point.position_mm} if point and point.position_mm else {"positionStatus": "undefined"}
-        points.append({"label": name, "description": point.status if point else "absent", **placed})
+    for name, point in in_order(dict.fromkeys(NAMES, Landmark()) | landmarks):
+        placed = {"position": point.position_mm} if point.position_mm else {"positionStatus": "undefined"}
+        points.append({"label": name, "description": point.status, **placed})
     _write([("Fiducial", points)], path)
 
 
@@ -40,8 +40,11 @@ def _write(markups: list[tuple[str, list[dict[str, Any]]]], path: Path) -> None:
 
 def read_points(path: Path) -> np.ndarray:
     """(n, 3) LPS positions of all placed control points."""
-    points = _read_fcsv(path) if path.suffix.lower() == ".fcsv" else _read_json(path)
-    return np.array(points, float).reshape(-1, 3)
+    return np.array([point for _, point in read_named_points(path)], float).reshape(-1, 3)
+
+
+def read_named_points(path: Path) -> list[tuple[str, np.ndarray]]:
+    return _read_fcsv(path) if path.suffix.lower() == ".fcsv" else _read_json(path)
 
 
 def _to_lps(system: object, path: Path) -> np.ndarray:
@@ -50,7 +53,7 @@ def _to_lps(system: object, path: Path) -> np.ndarray:
     return np.array(signs, float)
 
 
-def _read_json(path: Path) -> list[np.ndarray]:
+def _read_json(path: Path) -> list[tuple[str, np.ndarray]]:
     points = []
     try:
         for markup in json.loads(read_text(path))["markups"]:
@@ -61,24 +64,26 @@ def _read_json(path: Path) -> list[np.ndarray]:
             scale *= {"mm": 1, "um": 0.001}[units if isinstance(units, str) else units[0]]
             for point in markup.get("controlPoints", []):
                 if point.get("positionStatus", "defined") == "defined":
-                    points.append(scale * coordinates([str(value) for value in point["position"]], str(path)))
+                    position = coordinates([str(value) for value in point["position"]], str(path))
+                    points.append((str(point.get("label", "")), scale * position))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(f"{path}: not a Slicer markups file ({type(error).__name__}: {error})") from error
     return points
 
 
-def _read_fcsv(path: Path) -> list[np.ndarray]:
+def _read_fcsv(path: Path) -> list[tuple[str, np.ndarray]]:
     text = read_text(path)
     system = re.search(r"#\s*CoordinateSystem\s*=\s*(\w+)", text, re.IGNORECASE)
     if not system:
         raise InputError(f"{path}: no '# CoordinateSystem =' line, so left and right are unknown")
     signs, points = _to_lps(system[1], path), []
     header = re.search(r"#\s*columns\s*=\s*(.*)", text, re.IGNORECASE)
-    columns = re.findall(r"\w+", header[1].lower()) if header else ["id", "x", "y", "z"]
+    columns = re.findall(r"\w+", header[1].lower()) if header else _FCSV_COLUMNS
     if not set("xyz") <= set(columns):
         raise InputError(f"{path}: the '# columns =' line lacks x, y or z")
     for number, line in enumerate(text.splitlines(), 1):
         if line.strip(' ,;\t"') and not line.lstrip(' "').startswith("#"):
             row = dict(zip(columns, max((split_row(line, mark) for mark in ";\t,"), key=len), strict=False))
-            points.append(signs * coordinates([row.get(axis, "") for axis in "xyz"], f"{path}, line {number}"))
+            position = coordinates([row.get(axis, "") for axis in "xyz"], f"{path}, line {number}")
+            points.append((row.get("label", ""), signs * position))
     return points

@@ -56,7 +56,7 @@ class Results:
 
     def landmarks(self) -> Landmarks | None:
         if self._landmarks is None and self._stored("landmarks.csv"):
-            return read_landmarks(self.folder / "landmarks.csv")
+            return read_landmarks(self.folder / "landmarks.csv", None)
         return self._landmarks
 
     def put_landmarks(self, landmarks: Landmarks) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ from torch import nn
 from cmf_common import __version__
 from cmf_common.cases import Case, Job
 from cmf_common.errors import InputError
+from cmf_common.intensity import Intensity, Levels
+from cmf_common.notes import Notes
 from cmf_common.results import sha256
 from cmf_common.weights import for_inference
 
@@ -39,12 +41,14 @@ class Runner:
     network_def: nn.Module
     weights: str | None = None
     device: str = "cpu"
+    intensity: Intensity | None = None
+    notes: Notes = field(default_factory=Notes)
 
     @cached_property
     def network(self) -> nn.Module:
         if not any(True for _ in self.network_def.parameters()):
             return self.network_def
-        return for_inference(self.network_def, str(self.weights), self.device)
+        return for_inference(self.network_def, self.weights, self.device, self.notes)
 
     def run(self, jobs: Sequence[Job]) -> None:
         """Process and save every job."""
@@ -53,6 +57,7 @@ class Runner:
 
     def process(self, case: Case) -> None:
         network, start = self.network, time.perf_counter()
+        case.intensity = self.intensity or Levels.of
         with torch.inference_mode():
             data = _apply(self.preprocessing, {"case": case})
             data["pred"] = self.inferer(data["image"], network) if "image" in data else None

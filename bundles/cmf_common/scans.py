@@ -39,16 +39,20 @@ def read_scan(path: Path) -> tuple[Volume, bool]:
     return read_volume(path), False
 
 
-def read_volume(path: Path) -> Volume:
-    """A NIfTI, NRRD or MetaImage file."""
+def read_volume(path: Path, mapped: bool = False) -> Volume:
+    """A NIfTI, NRRD or MetaImage file. With `mapped`, the voxels of a `.nii` stay on disk until they are used."""
     try:
-        volume = _read_nifti(path) if path.name.lower().endswith(NIFTI) else _read_itk(path)
+        volume = _read_nifti(path, mapped) if path.name.lower().endswith(NIFTI) else _read_itk(path)
     except (OSError, EOFError, RuntimeError, zlib.error, ImageFileError, HeaderDataError) as error:
         cause = str(error).strip().splitlines()[-1]
         raise InputError(f"{path}: cannot be read; it may be truncated or of another format ({cause})") from error
     if not volume.grid.voxel_mm3 > 0:
         raise InputError(f"{path}: its voxels have no size")
-    if volume.voxels.dtype.kind == "f" and not np.isfinite([volume.voxels.min(), volume.voxels.max()]).all():
+    if (
+        not mapped
+        and volume.voxels.dtype.kind == "f"
+        and not np.isfinite([volume.voxels.min(), volume.voxels.max()]).all()
+    ):
         raise InputError(f"{path}: holds NaN or infinite values")
     return volume
 
@@ -62,8 +66,8 @@ def write_nifti(volume: Volume, path: Path) -> None:
     image.to_filename(path)
 
 
-def _read_nifti(path: Path) -> Volume:
-    image: Any = nibabel.load(path, mmap=False)
+def _read_nifti(path: Path, mapped: bool) -> Volume:
+    image: Any = nibabel.load(path, mmap=mapped)
     _require_3d(
         path, image.shape[:3] if set(image.shape[3:]) <= {1} else image.shape, image.get_data_dtype().kind in "iuf"
     )

@@ -16,7 +16,7 @@ from cmf_common.grid import Grid
 from cmf_common.markups import read_points
 from cmf_common.scans import VOLUME_SUFFIXES, case_name, read_volume
 from cmf_common.sides import Side, side_by_course
-from cmf_common.tubes import arc_lengths_mm, evenly
+from cmf_common.tubes import arc_lengths_mm, evenly, means_by_key
 
 TRACING_SUFFIXES = (".json", ".fcsv", *VOLUME_SUFFIXES)
 LONGEST_GAP_MM = 35.0
@@ -25,8 +25,12 @@ _MOST_CELLS = 4000  # of 1 mm: two fully labelled canals take about 1500
 
 def read_tracing(paths: Sequence[Path], grid: Grid) -> dict[Side, np.ndarray]:
     """Each traced side's line, (n, 3) from front to back. Neither the order of the points nor their grouping counts."""
+    return lines_through(np.vstack([_read(path, grid) for path in paths]), paths)
+
+
+def lines_through(points_mm: np.ndarray, paths: Sequence[Path]) -> dict[Side, np.ndarray]:
+    """`read_tracing` for points that have been read from `paths`."""
     where = " and ".join(map(str, paths))
-    points_mm = np.vstack([_read(path, grid) for path in paths])
     lines = [_ordered(group, where) for group in _split_sides(_thinned(points_mm, where), where)]
     if len(lines) == 2:
         right, left = sorted(lines, key=lambda line: line[:, 0].mean())
@@ -54,14 +58,8 @@ def _read(path: Path, grid: Grid) -> np.ndarray:
     return points_mm
 
 
-def _means(points_mm: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """The mean of the points with each key, in the keys' order."""
-    groups = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
-    return np.column_stack([np.bincount(groups, axis) for axis in points_mm.T]) / np.bincount(groups)[:, None]
-
-
 def _thinned(points_mm: np.ndarray, where: str) -> np.ndarray:
-    cells_mm = _means(points_mm, np.floor(points_mm))
+    cells_mm = means_by_key(points_mm, np.floor(points_mm))
     if len(cells_mm) > _MOST_CELLS:
         raise InputError(f"{where}: {len(points_mm)} points are too many for a tracing of two canals")
     return cells_mm
@@ -88,7 +86,7 @@ def _ordered(points_mm: np.ndarray, where: str) -> np.ndarray:
         raise InputError(f"{where}: a gap of {links.max():.0f} mm between LPS {start} and {end}; add or remove points")
     links = np.maximum(links, gaps_mm * (gaps_mm < 1.8))
     back = csgraph.dijkstra(links, directed=False, indices=points_mm[:, 1].argmin()).argmax()
-    knots_mm = _means(points_mm, np.ceil(csgraph.dijkstra(links, directed=False, indices=back)))[::-1]
+    knots_mm = means_by_key(points_mm, np.ceil(csgraph.dijkstra(links, directed=False, indices=back)))[::-1]
     if len(knots_mm) < 2:
         raise InputError(f"{where}: a lone point at LPS {knots_mm[0].round(1).tolist()}; a side needs at least two")
     if np.median(np.diff(arc_lengths_mm(knots_mm))) < 1.5:  # voxels, whose staircase is no part of the course

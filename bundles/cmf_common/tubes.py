@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy.spatial import KDTree
 
-from cmf_common.grid import Box
+from cmf_common.grid import Box, Grid
 from cmf_common.volume import Volume
 
 
@@ -26,7 +28,22 @@ def draw_tube(target: Volume, line_mm: np.ndarray, radius_mm: float, label: int 
     tree = KDTree(points_mm)
     for piece_mm in np.array_split(points_mm, max(1, int(arc_lengths_mm(line_mm)[-1] / 4))):
         part = target.cropped(target.grid.window(Box.around(piece_mm).grown(radius_mm)))
+        if not part.voxels.size:
+            continue
         centres_mm = part.grid.to_world(np.moveaxis(np.indices(part.grid.shape), 0, -1))
         part.voxels[np.isfinite(tree.query(centres_mm, distance_upper_bound=radius_mm)[0])] = label
     crossed = target.grid.to_index(points_mm[target.grid.contains(points_mm)]).round().astype(int)
     target.voxels[tuple(crossed.clip(0, np.array(target.grid.shape) - 1).T)] = label
+
+
+def draw_lines(grid: Grid, lines_mm: Iterable[np.ndarray], radius_mm: float) -> Volume:
+    mask = Volume.empty(grid)
+    for line_mm in lines_mm:
+        draw_tube(mask, line_mm, radius_mm)
+    return mask
+
+
+def means_by_key(points_mm: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """The mean of the points with each key, in the keys' order."""
+    groups = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+    return np.column_stack([np.bincount(groups, axis) for axis in points_mm.T]) / np.bincount(groups)[:, None]

@@ -12,6 +12,8 @@ from torch import nn
 from cmf_common.blocks import ConvBlock
 from cmf_common.errors import InputError
 from cmf_common.files import replacing
+from cmf_common.landmark_list import STANDARD, LandmarkList
+from cmf_common.notes import NOTES_KEY, Notes
 
 
 def read_weights(path: Path) -> dict[str, Any]:
@@ -26,8 +28,13 @@ def read_weights(path: Path) -> dict[str, Any]:
     return state
 
 
-def load_weights(network: nn.Module, path: str | Path) -> None:
-    state, expected = read_weights(Path(path)), network.state_dict()
+def landmarks_of(path: str | None) -> LandmarkList:
+    """The landmarks that the weights place."""
+    return Notes.of(read_weights(Path(path)), path).landmarks if path else STANDARD
+
+
+def load_state(network: nn.Module, state: dict[str, Any], path: str | Path) -> None:
+    state, expected = {key: value for key, value in state.items() if key != NOTES_KEY}, network.state_dict()
     wrong = sorted(map(str, state.keys() ^ expected.keys()))
     wrong = wrong or [key for key in expected if getattr(state[key], "shape", None) != expected[key].shape]
     if wrong:
@@ -37,16 +44,26 @@ def load_weights(network: nn.Module, path: str | Path) -> None:
     network.load_state_dict(state)
 
 
-def save_weights(network: nn.Module, path: Path) -> None:
-    """One flat state dict, with the convolution kernels in half precision."""
+def load_weights(network: nn.Module, path: str | Path, config: Notes | None = None) -> None:
+    state = read_weights(Path(path))
+    if config:
+        Notes.of(state, path).require_config(config, path)
+    load_state(network, state, path)
+
+
+def save_weights(network: nn.Module, path: Path, notes: Notes | None = None, exact: bool = False) -> None:
+    """One flat state dict. Unless `exact`, the convolution kernels are in half precision."""
     state = {key: value.cpu().contiguous() for key, value in network.state_dict().items()}
+    state = {key: value.half() if value.ndim > 2 and not exact else value for key, value in state.items()}
     with replacing(path) as draft, draft.open("wb") as file:
-        torch.save({key: value.half() if value.ndim > 1 else value for key, value in state.items()}, file)
+        torch.save(state | (notes.as_entry() if notes else {}), file)
 
 
-def for_inference(network: nn.Module, weights: str, device: str | torch.device) -> nn.Module:
+def for_inference(network: nn.Module, weights: str | None, device: str | torch.device, config: Notes) -> nn.Module:
     """The network with its weights, and with batch norm folded into the convolutions."""
-    load_weights(network, weights)
+    if not weights:
+        raise InputError("the paper's preset ships no weights: train it, and give the result as --weights")
+    load_weights(network, weights, config)
     for block in [module for module in network.eval().modules() if isinstance(module, ConvBlock)]:
         block.fold_norm()
     return network.to(device, memory_format=torch.channels_last_3d).requires_grad_(False)  # type: ignore[call-overload]

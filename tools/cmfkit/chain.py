@@ -2,32 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from monai.bundle import ConfigParser
 
 from cmf_common.cases import Case, Job
+from cmf_common.errors import root_input_error
+from cmf_common.notes import Notes
 from cmf_common.runner import Runner, run_jobs
+from cmf_common.weights import read_weights
 from cmfkit.bundles import BUNDLES_DIR
+from cmfkit.configs import Settings, applicable, as_setting, config_files
 
 BONE_BUNDLES = ("skull_coarse_jsd", "bone_refinement", "tooth_landmarks")
 
 
-def load_runner(bundle: str, **settings: object) -> Runner:
-    """A bundle's evaluator, with `settings` over its config and its weights loaded."""
-    parser = ConfigParser()
-    parser.read_config(BUNDLES_DIR / bundle / "configs/inference.json")
-    parser.update({"bundle_root": str(BUNDLES_DIR / bundle), **settings})
-    runner = parser.get_parsed_content("evaluator")
+def load_runner(bundle: str, weights: str | Path | None = None, **settings: object) -> Runner:
+    """A bundle's evaluator with its weights loaded, under the overlays that they need and then `settings`."""
+    notes = Notes.of(read_weights(Path(weights)), weights) if weights else Notes()
+    files, parser = config_files(bundle, "inference", notes.overlays), ConfigParser()
+    parser.read_config(files)
+    parser.update(applicable(settings | notes.settings, files))
+    parser.update(
+        {"bundle_root": str(BUNDLES_DIR / bundle)} | ({"weights": as_setting(Path(weights))} if weights else {})
+    )
+    try:
+        runner = parser.get_parsed_content("evaluator")
+    except RuntimeError as error:
+        raise root_input_error(error) or error from None
     _ = runner.network
     return runner
 
 
+def chain_of(traced: bool) -> tuple[str, ...]:
+    return (*BONE_BUNDLES, "deep_label_expansion" if traced else "ian_segmentation")
+
+
 class Chain:
-    def __init__(self, traced: bool = False, device: str | None = None) -> None:
-        names = (*BONE_BUNDLES, "deep_label_expansion" if traced else "ian_segmentation")
-        self.traced = traced
-        self.runners = [load_runner(name, **({"device": device} if device else {})) for name in names]
+    """`weights` replace the shipped ones of the bundles that they name."""
+
+    def __init__(
+        self,
+        bundles: Sequence[str] = chain_of(False),
+        weights: Mapping[str, Path] = {},
+        settings: Settings | None = None,
+    ) -> None:
+        self.traced = bundles[-1].endswith("_expansion")
+        self.runners = [load_runner(name, weights.get(name), **settings or {}) for name in bundles]
 
     def process(self, case: Case, on_stage: Callable[[Job, str], None] = lambda job, stage: None) -> None:
         if self.traced:

@@ -1,4 +1,4 @@
-"""The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
+"""The command line. It imports no torch, so that `--help` is quick; `commands` does the work."""
 
 from __future__ import annotations
 
@@ -8,14 +8,19 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from cmf_common import __version__
-from cmf_common.errors import InputError, root_input_error
+from cmf_common.errors import root_input_error
 from cmfkit.bundles import STAGES
+
+Parser = argparse.ArgumentParser
+FIELDS = ["head", "face", "jaws", "mandible", "maxilla", "small"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        arguments.command(arguments)
+        from cmfkit.commands import COMMANDS
+
+        COMMANDS[arguments.command](arguments)
     except KeyboardInterrupt:
         return 130
     except Exception as error:
@@ -26,57 +31,117 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "cmfkit", description="Bones, nerve canals and landmarks from head CT and dental CBCT."
-    )
+def _parser() -> Parser:
+    parser = Parser("cmfkit", description="Bones, nerve canals and landmarks from head CT and dental CBCT.")
     parser.add_argument("--version", action="version", version=f"cmfkit {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    run = commands.add_parser("run", help="find bones, canals and landmarks in scans")
-    run.add_argument("scans", nargs="+", type=Path, metavar="SCAN", help="NIfTI, NRRD, MHA, or a DICOM folder")
-    run.add_argument(
-        "--tracing", action="append", type=Path, metavar="FILE", help="expand this tracing; may be repeated"
-    )
-    run.add_argument("--no-report", action="store_true", help="leave out meshes and the report (none are written yet)")
-    run.set_defaults(command=_run)
-
-    simulate = commands.add_parser("simulate", help="write simulated scans with their true labels")
-    simulate.add_argument("--count", type=_positive(int), default=1)
-    simulate.add_argument("--seed", type=int, default=0, help="the number of the first case (default: 0)")
-    simulate.add_argument("--spacing", type=_positive(float), default=0.5, metavar="MM", help="default: 0.5")
-    simulate.add_argument("--field", choices=["head", "face", "jaws", "small"], default="face", help="default: face")
-    simulate.add_argument("--split", choices=["train", "validation", "test"], default="train", help="whose mandibles")
-    simulate.add_argument(
-        "--grey-step", type=_positive(int), default=1, metavar="HU", help="larger gives smaller files"
-    )
-    simulate.set_defaults(command=_simulate)
-
-    train = commands.add_parser("train", help="train a bundle, on scans simulated on the fly or on your own")
-    train.add_argument("bundle", choices=STAGES)
-    train.add_argument("--stage", help="only this stage (default: all, in order)")
-    train.add_argument("--dataset-dir", type=Path, metavar="DIR", help="case folders (default: simulate)")
-    train.add_argument("--openkbp", type=Path, metavar="DIR", help="mix these real CTs into the coarse segmentation")
-    train.add_argument("--epochs", type=_positive(int), help="of 100 steps each (default: the config's)")
-    train.add_argument("--from-scratch", action="store_true", help="do not start from the shipped weights")
-    train.add_argument(
-        "--transfer-from", type=Path, metavar="FILE", help="from scratch, but with this stage's weights.pt"
-    )
-    train.set_defaults(command=_train)
-
-    bench = commands.add_parser("bench", help="time the whole process against the nnU-Net baseline")
-    bench.add_argument("--repeats", type=_positive(int), default=3)
-    bench.set_defaults(command=_bench)
-
-    templates = commands.add_parser("templates", help="rebuild the simulator's anatomy from the public sources")
-    templates.add_argument("data_dir", type=Path, metavar="DATA")
-    templates.set_defaults(command=_templates)
-
-    for command in (run, simulate, train, templates):
-        command.add_argument("-o", "--output", required=True, type=Path, metavar="OUT")
-    for command in (run, simulate, train):
-        command.add_argument("--device", choices=["cpu", "cuda"], help="default: cuda if there is one")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
+    for name, purpose, *options in (
+        ("run", "find bones, canals and landmarks in scans", _run, _output, _weights, _device),
+        ("import", "check labelled scans and write a data list, or convert a checkpoint", _import, _output),
+        ("train", "train a bundle, or run a paper's whole recipe", _train, _output, _weights, _tuning, _device),
+        ("evaluate", "score results against labels", _evaluate, _output, _weights, _device),
+        ("reproduce", "rerun the canal paper's tables", _reproduce, _output, _tuning, _device),
+        ("simulate", "write simulated scans with their true labels", _simulate, _output, _device),
+        ("bench", "time the whole process against the nnU-Net baseline", _bench),
+        ("templates", "rebuild the simulator's anatomy from the public sources", _templates, _output),
+    ):
+        command = commands.add_parser(name, help=purpose, description=purpose)
+        for add in options:
+            add(command)
     return parser
+
+
+def _output(command: Parser) -> None:
+    command.add_argument("-o", "--output", required=True, type=Path, metavar="OUT")
+
+
+def _device(command: Parser) -> None:
+    command.add_argument("--device", choices=["cpu", "cuda"], help="default: cuda if there is one")
+
+
+def _weights(command: Parser) -> None:
+    text = "a model.pt or a training run's folder, in place of the shipped weights; may be repeated"
+    command.add_argument("--weights", action="append", default=[], type=Path, metavar="PATH", help=text)
+
+
+def _tuning(command: Parser) -> None:
+    command.add_argument("--epochs", type=_positive(int), help="of each stage (default: the config's)")
+    command.add_argument("--seed", type=_natural, help="default: 0")
+    command.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="any entry of the configs")
+
+
+def _run(command: Parser) -> None:
+    command.add_argument("scans", nargs="+", type=Path, metavar="SCAN", help="NIfTI, NRRD, MHA, or a DICOM folder")
+    command.add_argument("--tracing", action="append", type=Path, metavar="FILE", help="expand it; may be repeated")
+    command.add_argument(
+        "--no-report", action="store_true", help="leave out meshes and the report (none is written yet)"
+    )
+
+
+def _import(command: Parser) -> None:
+    command.add_argument("source", type=Path, metavar="SOURCE", help="Maxillo, ToothFairy 1 to 3, or a plain folder")
+    command.add_argument(
+        "--label", action="append", default=[], metavar="VALUE=NAME", help="what a value or segment is"
+    )
+    command.add_argument("--landmark-list", type=Path, metavar="CSV", help="your own landmarks: name, group, mirror")
+    command.add_argument("--alpha-shape", action="store_true", help="smooth jagged canal labels")
+    command.add_argument("--skip-bad", action="store_true", help="leave out the cases that have a problem")
+    command.add_argument("--seed", type=_natural, default=0, help="of the 70/10/20 split (default: 0)")
+    command.add_argument("--padding", choices=["zeros", "replicate"], help="if SOURCE is a canal paper's checkpoint")
+
+
+def _train(command: Parser) -> None:
+    command.add_argument("bundle", choices=["ian", "skull", *STAGES], help="a recipe or one bundle")
+    command.add_argument(
+        "--dataset-dir", type=Path, metavar="DIR", help="labelled scans (a bundle's default: simulate)"
+    )
+    command.add_argument("--paper", action="store_true", help="the paper's networks and settings, from scratch")
+    command.add_argument("--row", type=int, choices=range(1, 9), help="this row of the canal paper's Table 2")
+    command.add_argument("--table5-split", type=int, choices=range(1, 7), help="one of its Table 5's splits")
+    command.add_argument("--from-scratch", action="store_true", help="do not start from the shipped weights")
+    command.add_argument("--stage", help="only this stage of the bundle (default: all, in order)")
+    command.add_argument("--transfer-from", type=Path, metavar="FILE", help="from scratch, but with this weights.pt")
+    command.add_argument("--openkbp", type=Path, metavar="DIR", help="mix these real CTs into simulated ones")
+    command.add_argument("--fold", action="store_true", help="simulate without one head and one dentition")
+
+
+def _evaluate(command: Parser) -> None:
+    command.add_argument("data", type=Path, metavar="DATA", help="a folder that `cmfkit import` or `simulate` wrote")
+    command.add_argument("--split", choices=["training", "validation", "test", "all"], help="default: test")
+    command.add_argument("--table5-split", type=int, choices=range(1, 7), help="as given to `cmfkit train`")
+    command.add_argument("--bundle", choices=[*STAGES, "circle_expansion"], help="default: the whole chain")
+    command.add_argument("--results", type=Path, metavar="DIR", help="score these results, and run nothing")
+
+
+def _reproduce(command: Parser) -> None:
+    command.add_argument("dataset_dir", type=Path, metavar="DATA", help="Maxillo, or any data with canals and tracings")
+    command.add_argument("--rows", type=int, nargs="+", choices=range(1, 9), metavar="N", help="default: all")
+    command.add_argument("--table5", action="store_true", help="Table 5 instead of Tables 2 and 4")
+    command.add_argument("--small", action="store_true", help="small networks and short runs, for a CPU")
+
+
+def _simulate(command: Parser) -> None:
+    command.add_argument("--count", type=_positive(int), default=1)
+    command.add_argument("--seed", type=_natural, default=0, help="the number of the first case (default: 0)")
+    command.add_argument("--spacing", type=_positive(float), default=0.5, metavar="MM", help="default: 0.5")
+    command.add_argument("--field", choices=FIELDS, default="face", help="default: face")
+    command.add_argument("--split", choices=["train", "validation", "test"], default="train", help="whose mandibles")
+    command.add_argument("--fold", action="store_true", help="split the heads and dentitions too")
+    command.add_argument("--grey-step", type=_positive(int), default=1, metavar="HU", help="larger gives smaller files")
+
+
+def _bench(command: Parser) -> None:
+    command.add_argument("--repeats", type=_positive(int), default=3)
+
+
+def _templates(command: Parser) -> None:
+    command.add_argument("data_dir", type=Path, metavar="DATA")
+
+
+def _natural(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number from 0")
+    return int(text)
 
 
 def _positive(kind: type) -> Callable[[str], float]:
@@ -86,64 +151,3 @@ def _positive(kind: type) -> Callable[[str], float]:
         return kind(text)
 
     return number
-
-
-def _device(arguments: argparse.Namespace) -> str:
-    import torch
-
-    if arguments.device == "cuda" and not torch.cuda.is_available():
-        raise InputError("--device cuda: PyTorch finds no CUDA device")
-    return arguments.device or ("cuda" if torch.cuda.is_available() else "cpu")
-
-
-def _run(arguments: argparse.Namespace) -> None:
-    from cmf_common.cases import list_jobs
-    from cmfkit.chain import Chain
-    from cmfkit.progress import progress_display
-
-    jobs = list_jobs(arguments.scans, None, arguments.output, arguments.tracing)
-    chain = Chain(traced=bool(arguments.tracing), device=_device(arguments))
-    with progress_display(len(jobs) * (len(chain.runners) + 1)) as on_stage:
-        chain.run(jobs, on_stage)
-
-
-def _simulate(arguments: argparse.Namespace) -> None:
-    from cmfkit.simulator.examples import Population
-    from cmfkit.simulator.export import export_case
-
-    population = Population(arguments.split, {arguments.field: 1.0}, thickest_mm=0, device=_device(arguments))
-    for seed in range(arguments.seed, arguments.seed + arguments.count):
-        folder = arguments.output / f"simulated_{seed:04d}"
-        export_case(population, seed, arguments.spacing, arguments.grey_step, folder)
-        print(folder)
-
-
-def _train(arguments: argparse.Namespace) -> None:
-    from cmfkit.train import train_stage
-
-    stages = STAGES[arguments.bundle]
-    if arguments.stage not in (None, *stages):
-        raise InputError(f"--stage {arguments.stage}: {arguments.bundle} has the stages {', '.join(stages)}")
-    settings = {"output_dir": str(arguments.output), "device": _device(arguments)}
-    if arguments.dataset_dir:
-        settings["dataset_dir"] = str(arguments.dataset_dir)
-    if arguments.epochs:
-        settings["epochs"] = arguments.epochs
-    if arguments.from_scratch or arguments.transfer_from:
-        settings["initial_weights"] = ""
-    if arguments.transfer_from:
-        settings[f"transfer_from#{arguments.stage or stages[0]}"] = str(arguments.transfer_from)
-    for stage in [arguments.stage] if arguments.stage else stages:
-        train_stage(arguments.bundle, stage, settings, arguments.openkbp)
-
-
-def _bench(arguments: argparse.Namespace) -> None:
-    from cmfkit.bench import benchmark
-
-    print(benchmark(arguments.repeats))
-
-
-def _templates(arguments: argparse.Namespace) -> None:
-    from cmfkit.templates.build import build_library
-
-    build_library(arguments.data_dir, arguments.output)

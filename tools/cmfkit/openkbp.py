@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from cmf_common.errors import InputError
-from cmf_common.intensity import Scan
+from cmf_common.intensity import Levels, Scan
 from cmf_common.scans import read_volume
 from cmf_common.training.example import NOT_MANDIBLE, UNKNOWN
-from cmf_common.training.stored import LabelledScan
+from cmf_common.training.stored import LabelledScan, spread_points
 from cmf_common.volume import Volume, occupied_window
 
 
@@ -36,13 +36,14 @@ def read_examples(folder: Path) -> list[LabelledScan]:
 
 
 def _example(ct: Volume, contour: Volume, name: str) -> LabelledScan:
-    """Other bone may be skull, except in the neck: that is how real vertebrae become known background."""
+    """Other bone may be skull, except in the neck and chest, whose sternum would otherwise pass for a mandible."""
     labels = Volume(np.where(ct.voxels > 50, NOT_MANDIBLE, 0).astype(np.uint8), ct.grid)
     jaw_ijk = np.argwhere(contour.voxels)
     neck_top = jaw_ijk[:, 2].max() - int(45 / ct.grid.spacing_mm[2])
     labels.voxels[:, jaw_ijk[:, 1].max() :, : max(neck_top, 0)] = 0
-    labels.voxels[:, :, : jaw_ijk[:, 2].min()] = 0  # the chest too, whose sternum passes for a mandible otherwise
+    labels.voxels[:, :, : jaw_ijk[:, 2].min()] = 0
     labels.voxels[crowns(contour)] = UNKNOWN
     labels.voxels[contour.voxels > 0] = 2
     body = occupied_window(ct.voxels > -500)
-    return LabelledScan(Scan(ct.cropped(body), name), labels.cropped(body))
+    scan, labels = Scan(ct.cropped(body), Levels.of(ct.voxels, name)), labels.cropped(body)
+    return LabelledScan(scan, scan.grid.box, labels, None, spread_points(labels), spread_points(None), {}, [])

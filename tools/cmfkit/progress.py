@@ -1,4 +1,4 @@
-"""The progress display of `cmfkit run`."""
+"""What the commands show while they work."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from cmf_common.cases import Job
+if TYPE_CHECKING:
+    from cmf_common.cases import Job
 
 
 @contextmanager
@@ -26,10 +28,19 @@ def progress_display(steps: int) -> Iterator[Callable[[Job, str], None]]:
             if not console.is_terminal:
                 console.print(f"{job.folder.name}: {stage}")
 
-        logger, handler = logging.getLogger("cmfkit"), logging.StreamHandler(sys.stdout)
-        logger.setLevel(logging.INFO)
-        logger.addHandler(handler)
-        try:
+        with logged():
             yield on_stage
-        finally:
-            logger.removeHandler(handler)
+
+
+@contextmanager
+def logged() -> Iterator[None]:
+    """cmfkit's log on standard output, without MONAI's remarks on logging or ignite's copy of each error."""
+    logging.getLogger("monai.bundle.workflows").disabled = True
+    logging.getLogger("ignite").setLevel(logging.CRITICAL)
+    logger, handler = logging.getLogger("cmfkit"), logging.StreamHandler(sys.stdout)
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from monai.bundle import ConfigWorkflow
 
+from cmf_common.errors import InputError
 from cmfkit import openkbp
-from cmfkit.bundles import BUNDLES_DIR
+from cmfkit.configs import Settings, applicable, as_setting, config_files
 from cmfkit.simulator.examples import Population
 from cmfkit.simulator.person import Build
 
@@ -46,18 +47,48 @@ class Mixture(Sequence):
         return self.simulated[index] if index % self.period else self.real[index // self.period % len(self.real)]
 
 
-def train_stage(
-    bundle: str, stage: str, settings: dict[str, Any], openkbp_dir: Path | None = None, fold: bool = False
-) -> None:
-    """`settings` override entries of the config. Without a `dataset_dir` among them, scans are simulated on the fly."""
-    config = BUNDLES_DIR / bundle / "configs/train.json"
-    workflow = ConfigWorkflow(str(config), workflow_type="train", stage=stage, **settings)
-    if not settings.get("dataset_dir"):
-        simulated = replace(POPULATIONS[stage], fold=fold, device=workflow.parser.get_parsed_content("device"))
-        mixed = openkbp_dir and stage == "segmentation"
-        training = Mixture(simulated, openkbp.read_examples(openkbp_dir)) if openkbp_dir and mixed else simulated
-        # As expressions, so that the parser neither copies nor searches the endless lists.
-        workflow.parser.globals["simulated"] = (training, replace(simulated, split="validation"))
-        workflow.parser["examples"] = "$simulated"
-    workflow.initialize()
-    workflow.run()
+@dataclass(frozen=True)
+class Training:
+    """What the stages of a run share. Without `data`, scans are simulated on the fly."""
+
+    output: Path
+    data: Path | None = None
+    settings: Settings = field(default_factory=dict)  # each goes to the configs that have such an entry
+    paper: bool = False
+    row: int | None = None  # of the canal paper's Table 2
+    weights: Mapping[str, Path] = field(default_factory=dict)  # to start from, instead of the shipped ones
+    from_scratch: bool = False
+    openkbp_dir: Path | None = None
+    fold: bool = False
+
+    def into(self, folder: str, **changes: Any) -> Training:
+        return replace(self, output=self.output / folder, **changes)
+
+    def starts_trained(self, bundle: str) -> bool:
+        return bundle in self.weights or not (self.from_scratch or self.paper)
+
+    def config_files(self, bundle: str) -> list[str]:
+        rows = [f"table2_row{self.row}.json"] if self.row and bundle == "ian_segmentation" else []
+        return config_files(bundle, "train", ["paper.json", *rows] if self.paper else [])
+
+    def run_stage(self, bundle: str, stage: str, own_settings: Settings | None = None) -> None:
+        files = self.config_files(bundle)
+        settings = applicable(self.settings, files) | {"output_dir": as_setting(self.output), "stage": stage}
+        if bundle in self.weights or self.from_scratch:
+            settings["initial_weights"] = as_setting(self.weights[bundle]) if bundle in self.weights else ""
+        if self.data:
+            settings["dataset_dir"] = as_setting(self.data)
+        elif self.paper:
+            raise InputError("the papers' presets train on stored scans: give --dataset-dir")
+        workflow = ConfigWorkflow(files, logging_file=False, **settings | (own_settings or {}))
+        if not self.data:
+            # As an expression, so that the parser neither copies nor searches the endless lists.
+            workflow.parser.globals["simulated"] = self._simulated(stage, workflow.parser.get_parsed_content("device"))
+            workflow.parser["examples"] = "$simulated"
+        workflow.initialize()
+        workflow.run()
+
+    def _simulated(self, stage: str, device: str) -> tuple[Sequence, Sequence]:
+        people = replace(POPULATIONS[stage], fold=self.fold, device=device)
+        real = openkbp.read_examples(self.openkbp_dir) if self.openkbp_dir and stage == "segmentation" else None
+        return Mixture(people, real) if real else people, replace(people, split="validation")

@@ -22,6 +22,7 @@ class TileInferer:
 
     halo: int
     multiple: int
+    guided: bool = True  # whether the networks also see the coarse bones
 
     def __call__(self, plan: Plan, network: nn.ModuleDict) -> dict[int, Volume]:
         bones = {label: Volume.empty(plan.grid) for label in BONES}
@@ -37,9 +38,8 @@ class TileInferer:
         shape = -(-(np.array(core.shape) + 2 * self.halo) // self.multiple) * self.multiple
         before = (shape - core.shape) // 2
         grid = Grid.aligned(core.to_world(-before), shape, core.spacing_mm)
-        coarse = (
-            torch.from_numpy(chance.resampled(grid, as_float=True).voxels) / 255 for chance in plan.coarse.values()
-        )
+        guides = plan.coarse.values() if self.guided else []
+        coarse = (torch.from_numpy(chance.resampled(grid, as_float=True).voxels) / 255 for chance in guides)
         logits = network(torch.stack([plan.scan.sample(grid), *coarse])[None].to(device_of(network)))[0]
         inner = tuple(slice(start, start + size) for start, size in zip(before, core.shape, strict=True))
         return as_bytes(logits[:, *inner].contiguous().softmax(dim=0)[1:])

@@ -10,9 +10,11 @@ import torch
 from torch.nn import functional
 
 from cmf_common.grid import Grid
-from cmf_common.landmarks import rows
+from cmf_common.landmarks import GROUPS
 from cmf_common.training.example import Example
 from cmf_common.training.patches import Patch, pick
+
+_TEETH_AND_JOINTS = GROUPS["bone"] + GROUPS["tooth"]
 
 
 @dataclass
@@ -23,6 +25,7 @@ class RefinementSampler:
     spacing_mm: float
     coarsest_mm: float
     centres: Sequence[str] = ()
+    guided: bool = True
 
     def __call__(self, example: Example, rng: np.random.Generator) -> Patch | None:
         points_mm = self._candidates(example, rng)
@@ -30,15 +33,18 @@ class RefinementSampler:
             return None
         spacing_mm = self.spacing_mm if rng.random() < 0.6 else rng.uniform(self.spacing_mm, self.coarsest_mm)
         view = example.view(Grid.centred(pick(points_mm, 12 if self.centres else 6, rng), self.shape, spacing_mm))
-        return {"image": torch.cat([view.image[None], degrade(view.bones, spacing_mm, rng)]), "label": view.bones}
+        guides = [degrade(view.bones, spacing_mm, rng)] if self.guided else []
+        return {"image": torch.cat([view.image[None], *guides]), "label": view.bones}
 
     def _candidates(self, example: Example, rng: np.random.Generator) -> np.ndarray:
-        if self.centres:
-            points_mm = example.landmarks_mm[rows(list(self.centres))]
-        else:
-            teeth_and_joints = rng.random() < 0.3
-            points_mm = example.landmarks_mm[:134] if teeth_and_joints else example.bone_points_mm(rng.choice([1, 2]))
-        return points_mm[np.isfinite(points_mm[:, 0])]
+        """A case that lacks the landmarks gives points of its bones instead."""
+        names = self.centres or (_TEETH_AND_JOINTS if rng.random() < 0.3 else [])
+        labelled = example.landmarks
+        points_mm = np.array([labelled[name] for name in names if name in labelled]).reshape(-1, 3)
+        if len(points_mm):
+            return points_mm[np.isfinite(points_mm[:, 0])]
+        label = 1 if self.centres else int(rng.choice([1, 2]))
+        return example.bone_points_mm(label if len(example.bone_points_mm(label)) else 3 - label)
 
 
 def degrade(bones: torch.Tensor, spacing_mm: float, rng: np.random.Generator) -> torch.Tensor:

@@ -21,12 +21,18 @@ class PreparePatches(PrepareBatch):
 
 
 class MixedPrecision(Inferer):
-    """Runs the network in bfloat16 where the processor has it, which halves the time of a step."""
+    """Runs the network in bfloat16 where the processor has it, and in float16 on other GPUs."""
 
     def __call__(self, inputs: torch.Tensor, network: Callable, *args: Any, **kwargs: Any) -> torch.Tensor:
-        native = torch.cuda.is_bf16_supported(False) if inputs.is_cuda else torch.cpu._is_avx512_bf16_supported()
-        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=native):
+        dtype = torch.float16 if needs_loss_scaling(inputs.device) else torch.bfloat16
+        # oneDNN's bfloat16 gradients are garbage where a feature map is smaller than the kernel.
+        on_cpu = torch.cpu._is_avx512_bf16_supported() and min(inputs.shape[2:]) >= 32
+        with torch.autocast(inputs.device.type, dtype, enabled=inputs.is_cuda or on_cpu):
             return network(inputs, *args, **kwargs)
+
+
+def needs_loss_scaling(device: torch.device) -> bool:
+    return device.type == "cuda" and not torch.cuda.is_bf16_supported(False)
 
 
 def mean_loss(loss: nn.Module) -> Average:

@@ -11,7 +11,12 @@ import torch
 from cmf_common.grid import Box, Grid
 
 # Labels of voxels that were not, or not fully, annotated.
-UNKNOWN, NOT_MANDIBLE = 255, 254
+UNKNOWN, NOT_MANDIBLE, NOT_MIDFACE = 255, 254, 253
+
+
+def either_canal(labels: torch.Tensor) -> torch.Tensor:
+    """Left and right as one label."""
+    return labels.masked_fill(labels == 2, 1)
 
 
 @dataclass(frozen=True)
@@ -29,12 +34,8 @@ class Example(Protocol):
         """The scan's field of view."""
 
     @property
-    def landmarks_mm(self) -> np.ndarray:
-        """(175, 3), NaN where a landmark is absent or not known."""
-
-    @property
-    def known(self) -> np.ndarray:
-        """(175,), False where nobody looked for the landmark."""
+    def landmarks(self) -> dict[str, np.ndarray]:
+        """The position of each landmark that somebody looked for; NaN if it is absent."""
 
     def bone_points_mm(self, label: int) -> np.ndarray:
         """(n, 3) points spread over the midface (1) or mandible (2); none if it is not in view."""

@@ -5,7 +5,15 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from cmf_common.training.example import NOT_MANDIBLE, UNKNOWN
+from cmf_common.training.example import NOT_MANDIBLE, NOT_MIDFACE, UNKNOWN
+
+
+def possible_classes(labels: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Two (batch, count, x, y, z) masks: each voxel's class where that is known, and the classes that it may be."""
+    classes, labels = torch.arange(count, device=labels.device).view(1, -1, 1, 1, 1), labels[:, None]
+    truth = (labels == classes).float()
+    partial = (labels == NOT_MANDIBLE) & (classes != 2) | (labels == NOT_MIDFACE) & (classes != 1)
+    return truth, truth + (partial | (labels == UNKNOWN))
 
 
 class PartialLabelLoss(nn.Module):
@@ -17,11 +25,7 @@ class PartialLabelLoss(nn.Module):
 
     def forward(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         chances = logits.contiguous().float().softmax(dim=1)
-        classes = torch.arange(logits.shape[1], device=logits.device).view(1, -1, 1, 1, 1)
-        labels = labels[:, None]
-        truth = (labels == classes).float()
-        partial = (labels == NOT_MANDIBLE) & (classes != 2)
-        allowed = truth + (partial | (labels == UNKNOWN))
+        truth, allowed = possible_classes(labels, logits.shape[1])
         weights = 1 + (self.foreground_weight - 1) * truth[:, 1:].sum(dim=1)
         entropy = -(weights * ((chances * allowed).sum(dim=1) + 1e-7).log()).mean()
         judged = (chances * (1 - allowed + truth))[:, 1:]

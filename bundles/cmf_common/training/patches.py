@@ -12,35 +12,52 @@ from torch.utils.data import Dataset
 
 from cmf_common.errors import InputError
 from cmf_common.grid import Box, Grid
-from cmf_common.landmarks import GROUPS, rows
 from cmf_common.training.example import Example
 
 Patch = dict[str, Any]
 Sampler = Callable[[Example, np.random.Generator], Patch | None]
 
 
+@dataclass
 class Patches(Dataset):
     """`count` patches an epoch, `per_example` from each example drawn.
 
     Making a patch costs more than learning from it, so each is shown `reuse` times on average, out of a pool.
+    With `nonempty_batch`, batches of that size in which nothing is labelled are dropped.
     """
 
-    def __init__(
-        self, data: Sequence[Example], sampler: Sampler, count: int, per_example: int = 1, reuse: int = 1, seed: int = 0
-    ) -> None:
-        self.data, self.sampler, self.count = data, sampler, count
-        self.per_example, self.reuse, self.seed = per_example, reuse, seed
+    data: Sequence[Example]
+    sampler: Sampler
+    count: int
+    per_example: int = 1
+    reuse: int = 1
+    seed: int = 0
+    augment: Callable[[Example, np.random.Generator], Example] | None = None
+    nonempty_batch: int = 0
+
+    def __post_init__(self) -> None:
         self.start_epoch(0)
 
-    def start_epoch(self, epoch: int) -> None:
-        """An epoch's patches depend only on the seed and its number, so a resumed run sees the same ones."""
-        self.rng = np.random.default_rng([self.seed, epoch])
+    def start_epoch(self, epoch: int, rank: int = 0) -> None:
+        """An epoch's patches depend only on the seed, its number and the rank, so a resumed run sees the same ones."""
+        self.rng = np.random.default_rng([self.seed, epoch, rank])
         self.pool: list[Patch] = []
+        self.batch: list[Patch] = []
 
     def __len__(self) -> int:
         return self.count
 
     def __getitem__(self, index: int) -> Patch:
+        if not self.nonempty_batch:
+            return self._take(index)
+        for _ in range(500):
+            if self.batch:
+                return self.batch.pop()
+            batch = [self._take(index) for _ in range(self.nonempty_batch)]
+            self.batch = batch if any((patch["label"] == 1).any() for patch in batch) else []
+        raise InputError("none of 500 batches drawn holds any canal; are the labels empty?")
+
+    def _take(self, index: int) -> Patch:
         while len(self.pool) < min(self.count - index, 32 * self.reuse):
             self.pool += self._draw() * self.reuse
         return self.pool.pop(self.rng.integers(len(self.pool)))
@@ -48,9 +65,10 @@ class Patches(Dataset):
     def _draw(self) -> list[Patch]:
         for _ in range(200):
             example = self.data[int(self.rng.integers(len(self.data)))]
+            example = self.augment(example, self.rng) if self.augment else example
             if patches := [patch for _ in range(self.per_example) if (patch := self.sampler(example, self.rng))]:
                 return [{key: value.cpu() for key, value in patch.items()} for patch in patches]
-        raise InputError("none of 200 training cases drawn has the labels that this stage learns from")
+        raise InputError("none of 200 cases drawn has the labels that this stage learns from")
 
 
 def pick(points_mm: np.ndarray, spread_mm: float, rng: np.random.Generator) -> np.ndarray:
@@ -67,15 +85,16 @@ def anywhere(field: Box, rng: np.random.Generator) -> np.ndarray:
 class LandmarkSampler:
     """Patches near one group of landmarks. The label gives each one's voxel index and whether it is known."""
 
-    group: str
+    names: Sequence[str]
     shape: Sequence[int]
     spacing_mm: float
     spread_mm: float
     elsewhere: float = 0.06
 
     def __call__(self, example: Example, rng: np.random.Generator) -> Patch | None:
-        chosen = rows(GROUPS[self.group])
-        points_mm, known = example.landmarks_mm[chosen], example.known[chosen]
+        labelled = example.landmarks
+        known = np.array([name in labelled for name in self.names])
+        points_mm = np.array([labelled.get(name, [np.nan] * 3) for name in self.names])
         if not known.any():
             return None
         present_mm = points_mm[np.isfinite(points_mm[:, 0])]
@@ -94,7 +113,7 @@ class LandmarkSampler:
         return jaw_mm.mean(axis=0) + np.array([0, -15, 5]) if len(jaw_mm) else example.field.centre_mm
 
 
-def fixed_patches(data: Sequence[Example], sampler: Sampler, count: int) -> list[Patch]:
+def fixed_patches(data: Sequence[Example], sampler: Sampler, count: int, nonempty_batch: int = 0) -> list[Patch]:
     """The same `count` patches at every validation."""
-    patches = Patches(data, sampler, count)
+    patches = Patches(data, sampler, count, nonempty_batch=nonempty_batch)
     return [patches[index] for index in range(count)]

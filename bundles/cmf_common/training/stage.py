@@ -1,105 +1,157 @@
-"""One stage of a bundle's training: where its weights start, its schedule, its checkpoints and its result."""
+"""One stage of a bundle's training, as a handler of MONAI's trainer."""
 
 from __future__ import annotations
 
 import logging
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 from ignite.engine import Events
-from ignite.metrics import RunningAverage
-from monai.engines import SupervisedTrainer
+from ignite.metrics import Average
+from monai.engines import SupervisedEvaluator, SupervisedTrainer
 from torch import nn
 
+from cmf_common import ranks
 from cmf_common.errors import InputError
-from cmf_common.files import replacing
-from cmf_common.weights import load_weights, read_weights, save_weights
+from cmf_common.notes import Notes
+from cmf_common.results import sha256
+from cmf_common.training.checkpoints import Checkpoint
+from cmf_common.training.engine import needs_loss_scaling
+from cmf_common.training.schedules import Constant
+from cmf_common.training.starting import load_initial, transfer
+from cmf_common.weights import load_weights, save_weights
 
 logger = logging.getLogger("cmfkit")
 
 
-class Stage:
-    """Trains the part `name` of a bundle's network (all of it, if it has no parts), as a handler of the trainer.
+def settings_of(stage: str, stages: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    if stage not in stages:
+        raise InputError(f"stage is {stage!r}; this bundle has the stages {', '.join(stages)}")
+    return stages[stage]
 
-    `output_dir/<name>/` holds `checkpoint.pt`, from which a rerun resumes, and at the end `weights.pt`.
-    `output_dir/model.pt` is written once every part has trained weights, from there or from `initial_weights`.
-    Without `initial_weights` a part starts from the like-shaped layers of `transfer_from`, a stage or a weights file.
+
+@dataclass
+class Stage:
+    """Trains the part `name` of a bundle's network, or all of it if it has no parts.
+
+    `output_dir/<name>/` gets `checkpoint.pt`, TensorBoard's curves, and at the end `weights.pt`. If `final`,
+    `output_dir/model.pt` follows once every part has trained weights, from there or from `initial_weights`.
+    The part starts from the stage that it `continues`, or else from `initial_weights`, or else from the like-shaped
+    layers of its entry in `transfer_from`, a stage or a file.
     """
 
-    def __init__(
-        self,
-        network: nn.Module,
-        name: str,
-        output_dir: str | None,
-        initial_weights: str | None,
-        transfer_from: dict[str, str] | None = None,
-    ) -> None:
-        if not output_dir:
+    network: nn.Module
+    name: str
+    output_dir: str | None
+    initial_weights: str | None
+    schedule: Constant
+    notes: Notes = field(default_factory=Notes)
+    transfer_from: dict[str, str] = field(default_factory=dict)
+    continues: str | None = None
+    final: bool = True
+
+    def __post_init__(self) -> None:
+        if not self.output_dir:
             raise InputError("no output folder: give --output_dir")
-        self.network, self.name, self.output_dir = network, name, Path(str(output_dir))
-        self.parts = dict(network.items()) if isinstance(network, nn.ModuleDict) else {name: network}
-        self.part, self.pretrained = self.parts[name], bool(initial_weights)
-        if initial_weights:
-            if Path(initial_weights).resolve() == (self.output_dir / "model.pt").resolve():
-                raise InputError(f"{initial_weights}: training would overwrite it; give another --output_dir")
-            load_weights(network, initial_weights)
-        elif source := (transfer_from or {}).get(name):
-            self._transfer(self._weights_path(source) if source in self.parts else Path(source))
+        self.folder = Path(str(self.output_dir))
+        self.result = self.folder / "model.pt"
+        own = (
+            any(self.folder.glob("*/checkpoint.pt"))
+            and self.result.resolve() != Path(self.initial_weights or "").resolve()
+        )
+        if self.result.exists() and not own:
+            raise InputError(f"{self.result}: training would overwrite it; give another output folder")
+        self.parts = (
+            dict(self.network.items()) if isinstance(self.network, nn.ModuleDict) else {self.name: self.network}
+        )
+        if self.name not in self.parts:
+            raise InputError(f"the data has no {self.name} landmarks to train on")
+        self.part, self.untrained = self.parts[self.name], set(self.parts)
+        self.start = self._load_start()
         self.part.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def attach(self, trainer: SupervisedTrainer) -> None:
         self.trainer = trainer
-        RunningAverage(output_transform=lambda output: output["loss"].item()).attach(trainer, "loss")
-        trainer.add_event_handler(Events.STARTED, self._resume)
-        trainer.add_event_handler(Events.EPOCH_STARTED, self._start_epoch)
-        trainer.add_event_handler(Events.ITERATION_STARTED, self._set_rate)
-        trainer.add_event_handler(Events.EPOCH_COMPLETED, self._save_checkpoint)
-        trainer.add_event_handler(Events.COMPLETED, self._save_result)
+        self.patches: Any = trainer.data_loader.dataset  # type: ignore[union-attr]
+        Average(lambda output: output["loss"].item()).attach(trainer, "loss")
+        trainer.add_event_handler(Events.STARTED, self._begin)
+        trainer.add_event_handler(Events.EPOCH_STARTED, self._begin_epoch)
+        trainer.add_event_handler(Events.ITERATION_STARTED, lambda: self.schedule.before_step(trainer.state))
+        trainer.add_event_handler(Events.EPOCH_COMPLETED, self._end_epoch)
+        trainer.add_event_handler(Events.COMPLETED, self._end)
+
+    def watch(self, validator: SupervisedEvaluator) -> SupervisedEvaluator:
+        """Hand each validation's loss to the schedule and the curves."""
+        validator.add_event_handler(
+            Events.COMPLETED, lambda: self._validated(validator.state.metrics["validation_loss"])
+        )
+        return validator
 
     def _weights_path(self, name: str) -> Path:
-        return self.output_dir / name / "weights.pt"
+        return self.folder / name / "weights.pt"
 
-    def _transfer(self, path: Path) -> None:
-        """Copy the layers that both networks have; new input channels start at zero."""
-        source = read_weights(path)
-        for key, value in self.part.state_dict().items():
-            if key in source and source[key].shape == value.shape:
-                value.copy_(source[key])
-            elif key in source and key.startswith("trunk.down.0.0.0"):
-                value.zero_()[:, : source[key].shape[1]] = source[key]
+    def _load_start(self) -> Path | None:
+        if self.continues:
+            load_weights(self.part, path := self._weights_path(self.continues))
+        elif self.initial_weights:
+            self.untrained = load_initial(self.network, path := Path(self.initial_weights), self.notes)
+        elif source := self.transfer_from.get(self.name):
+            transfer(self.part, path := self._weights_path(source) if source in self.parts else Path(source))
+        else:
+            return None
+        return path
 
-    def _resume(self) -> None:
+    def _begin(self) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
         torch.set_flush_denormal(True)  # tiny probabilities would otherwise slow the loss several times
-        self.peak_rate = self.trainer.optimizer.param_groups[0]["lr"]
-        path = self.output_dir / self.name / "checkpoint.pt"
-        if path.exists():
-            saved = read_weights(path)
-            self.part.load_state_dict(saved["network"])
-            self.trainer.optimizer.load_state_dict(saved["optimizer"])
-            self.trainer.state.epoch, self.trainer.state.iteration = saved["epoch"], saved["iteration"]
-            logger.info("%s: resuming after epoch %d", path, saved["epoch"])
+        if needs_loss_scaling(self.trainer.state.device):
+            self.trainer.amp, self.trainer.scaler = True, torch.GradScaler()  # type: ignore[assignment]
+        run = {
+            "data": getattr(self.patches.data, "identity", "simulated"),
+            "seed": self.patches.seed,
+            "settings": repr([self.notes.overlays, self.notes.settings, self.notes.landmarks.names()]),
+            "starting weights": self.start and sha256(self.start),
+        }
+        self.checkpoint = Checkpoint(
+            self.folder / self.name / "checkpoint.pt", run, self.part, self.trainer, self.schedule
+        )
+        self.checkpoint.resume()
+        first_epoch = self.trainer.state.epoch + 1
+        self.curves = None if ranks.rank() else SummaryWriter(self.folder / self.name, purge_step=first_epoch)
 
-    def _start_epoch(self) -> None:
-        self.trainer.data_loader.dataset.start_epoch(self.trainer.state.epoch)  # type: ignore[union-attr]
+    def _begin_epoch(self) -> None:
+        self.patches.start_epoch(self.trainer.state.epoch, ranks.rank())
+        torch.manual_seed(int(self.patches.rng.spawn(1)[0].integers(2**31)))
 
-    def _set_rate(self) -> None:
-        """A short warm-up, a plateau, and a straight fall to zero over the second half."""
-        state = self.trainer.state
-        left = 1 - (state.iteration - 1) / ((state.max_epochs or 1) * (state.epoch_length or 1))
-        for group in self.trainer.optimizer.param_groups:
-            group["lr"] = self.peak_rate * min(state.iteration / 40, 1.0, 2 * left)
+    def _validated(self, loss: float) -> None:
+        self.schedule.after_validation(loss)
+        if self.curves:
+            self.curves.add_scalar("loss/validation", loss, self.trainer.state.epoch)
+            logger.info("%s: validation_loss %.4f", self.name, loss)
 
-    def _save_checkpoint(self) -> None:
-        state = self.trainer.state
-        saved = {"network": self.part.state_dict(), "optimizer": self.trainer.optimizer.state_dict()}
-        with replacing(self.output_dir / self.name / "checkpoint.pt") as path:
-            torch.save(saved | {"epoch": state.epoch, "iteration": state.iteration}, path)
-        logger.info("%s: epoch %d of %d, loss %.4f", self.name, state.epoch, state.max_epochs, state.metrics["loss"])
+    def _end_epoch(self) -> None:
+        state, loss = self.trainer.state, self.trainer.state.metrics["loss"]
+        if not all(value.isfinite().all() for value in self.part.state_dict().values()):
+            raise InputError(
+                f"{self.name}: the weights became infinite in epoch {state.epoch}; lower the learning rate"
+            )
+        if self.curves:
+            self.curves.add_scalar("loss/training", loss, state.epoch)
+            self.curves.add_scalar("learning_rate", self.trainer.optimizer.param_groups[0]["lr"], state.epoch)
+            self.curves.flush()
+            self.checkpoint.save()
+            logger.info("%s: epoch %d of %d, loss %.4f", self.name, state.epoch, state.max_epochs, loss)
 
-    def _save_result(self) -> None:
-        save_weights(self.part, self._weights_path(self.name))
-        trained = [name for name in self.parts if self._weights_path(name).exists()]
-        if self.pretrained or len(trained) == len(self.parts):
-            for name in trained:
-                load_weights(self.parts[name], self._weights_path(name))
-            save_weights(self.network, self.output_dir / "model.pt")
+    def _end(self) -> None:
+        if self.curves:
+            self.curves.close()
+            save_weights(self.part, self._weights_path(self.name))
+            trained = {name for name in self.parts if self._weights_path(name).exists()}
+            if self.final and self.untrained <= trained:
+                for name in trained:
+                    load_weights(self.parts[name], self._weights_path(name))
+                save_weights(self.network, self.result, self.notes)
+        ranks.wait_for_all()

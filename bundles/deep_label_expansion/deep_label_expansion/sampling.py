@@ -10,7 +10,7 @@ import torch
 
 from cmf_common.blocks import corners_in
 from cmf_common.grid import Grid
-from cmf_common.training.example import Example
+from cmf_common.training.example import Example, either_canal
 from cmf_common.training.patches import Patch, pick
 from cmf_common.tubes import evenly
 from deep_label_expansion.tracing_channel import tracing_channel, tracing_frame
@@ -29,4 +29,4 @@ class TracedSampler:
         grid = Grid.centred(pick(evenly(line_mm, 1), 6, rng), self.shape, self.spacing_mm)
         view = example.view(grid)
         image = torch.stack([view.image, tracing_channel([line_mm], grid).to(view.image.device)])
-        return {"image": image, "label": view.canal.clamp(max=1), "corners": corners_in(tracing_frame(line_mm), grid)}
+        return {"image": image, "label": either_canal(view.canal), "corners": corners_in(tracing_frame(line_mm), grid)}

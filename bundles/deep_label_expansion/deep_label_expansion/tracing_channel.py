@@ -6,18 +6,14 @@ import numpy as np
 import torch
 
 from cmf_common.grid import Box, Grid
-from cmf_common.tubes import draw_tube
-from cmf_common.volume import Volume
+from cmf_common.tubes import draw_lines
 
 LINE_RADIUS_MM = 0.6
 
 
 def tracing_channel(lines_mm: list[np.ndarray], grid: Grid) -> torch.Tensor:
     """1 on the lines and 0 elsewhere."""
-    channel = Volume.empty(grid)
-    for line_mm in lines_mm:
-        draw_tube(channel, line_mm, LINE_RADIUS_MM)
-    return torch.from_numpy(channel.voxels).float()
+    return torch.from_numpy(draw_lines(grid, lines_mm, LINE_RADIUS_MM).voxels).float()
 
 
 def tracing_frame(line_mm: np.ndarray) -> Box:

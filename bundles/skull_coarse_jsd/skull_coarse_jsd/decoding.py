@@ -10,7 +10,8 @@ from scipy import ndimage
 
 from cmf_common.chances import BONES, HALF, as_bytes, coarse_file, labels_on, pieces, volume_ml
 from cmf_common.errors import InputError
-from cmf_common.heatmaps import HeatmapDecoder
+from cmf_common.heatmaps import Decoder
+from cmf_common.landmark_list import LandmarkList
 from cmf_common.landmarks import GROUPS, Landmark, Landmarks, Status
 from cmf_common.runner import Data
 from cmf_common.volume import Volume
@@ -18,16 +19,17 @@ from cmf_common.volume import Volume
 
 @dataclass
 class DecodeLandmarks:
-    decoder: HeatmapDecoder
+    landmarks: LandmarkList
+    decoder: Decoder
 
     def __call__(self, data: Data) -> Data:
         if how := data["pred"].misoriented:
             raise InputError(f"{data['case'].job.image}: the head is {how} against the header; correct its orientation")
         grid = data["grid"].cropped(data["pred"].window)
-        landmarks: Landmarks = {}
+        landmarks: Landmarks = dict.fromkeys(GROUPS["bone"] + GROUPS["face"], Landmark())
         for group, logits in data["pred"].heatmaps.items():
-            landmarks |= self.decoder(logits, group, grid, data["case"].grid)
-        return data | {"landmarks": landmarks}
+            landmarks |= self.decoder(logits, self.landmarks.names(group), grid, data["case"].grid)
+        return data | {"landmarks": landmarks, "bone_names": self.landmarks.names("bone")}
 
 
 @dataclass
@@ -59,21 +61,22 @@ class StoreCoarse:
 
     def __call__(self, data: Data) -> Data:
         case, bones, landmarks = data["case"], data["bones"], data["landmarks"]
-        found = sum(landmarks[name].status is Status.FOUND for name in GROUPS["bone"])
+        found = sum(landmarks[name].status is Status.FOUND for name in data["bone_names"])
+        confirmed = found >= min(self.fewest_landmarks, len(data["bone_names"]) // 2)
         for label, chance in bones.items():
             inside = chance.voxels[chance.voxels > HALF] / 255
-            doubts = self._doubts(inside, found) if inside.size else ["none was seen in the scan"]
+            doubts = self._doubts(inside, found, confirmed) if inside.size else ["none was seen in the scan"]
             case.results.report("bones", BONES[label], doubts, absent=not inside.size, volume_ml=volume_ml(chance))
             case.results.put_volume(coarse_file(label), chance)
         case.results.put_volume("bones.nii.gz", partial(labels_on, case.grid, bones))
-        if found < self.fewest_landmarks:
+        if not confirmed:
             landmarks = dict.fromkeys(landmarks, Landmark())
         case.results.put_landmarks(landmarks)
         return data
 
-    def _doubts(self, inside: np.ndarray, found: int) -> list[str]:
+    def _doubts(self, inside: np.ndarray, found: int, confirmed: bool) -> list[str]:
         checks = {
-            f"only {found} bone landmarks were found to confirm a head": found < self.fewest_landmarks,
+            f"only {found} bone landmarks were found to confirm a head": not confirmed,
             "the network is unsure of much of it": inside.mean() < self.sure_above,
         }
         return [doubt for doubt, applies in checks.items() if applies]

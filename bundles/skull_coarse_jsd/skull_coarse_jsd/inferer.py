@@ -11,6 +11,7 @@ from torch import nn
 from cmf_common.blocks import device_of
 from cmf_common.grid import Grid, Window
 from cmf_common.heatmaps import predict_heatmaps
+from cmf_common.landmark_list import LandmarkList
 from cmf_common.runner import Data
 from cmf_common.volume import occupied_window
 from skull_coarse_jsd.orientation import OrientationCheck
@@ -41,17 +42,27 @@ class JointPrediction:
 class JointInferer:
     """Segments the whole image, then looks for landmarks within `margin` voxels of the bone that it found."""
 
-    orientation: OrientationCheck
+    landmarks: LandmarkList
+    orientation: OrientationCheck | None
+    mirror: bool
     margin: int
     multiple: int
 
     def __call__(self, image: torch.Tensor, network: nn.ModuleDict) -> JointPrediction:
-        batch = image.to(device_of(network))[None, None]
-        logits = network["segmentation"](batch)[0] + network["segmentation"](batch.flip(2))[0].flip(1)
-        bones = (logits.contiguous() / 2).softmax(dim=0)[1:]
+        bones = predict_heatmaps(image, network["segmentation"], [0, 1, 2] if self.mirror else None)
+        bones = bones.contiguous().softmax(dim=0)[1:]
         window = self._around((bones.sum(dim=0) > 0.5).cpu().numpy())
-        heatmaps = {name: predict_heatmaps(image[window], network[name], name) for name in ("bone", "face")}
-        misoriented = self.orientation(batch[:, :, *window], heatmaps["bone"], network["bone"])
+        heatmaps = {
+            group: predict_heatmaps(
+                image[window], network[group], self.landmarks.mirror_order(group) if self.mirror else None
+            )
+            for group in ("bone", "face")
+            if group in network
+        }
+        misoriented = None
+        if self.orientation and "bone" in heatmaps:
+            batch = image[window].to(device_of(network))[None, None]
+            misoriented = self.orientation(batch, heatmaps["bone"], network["bone"])
         return JointPrediction(bones, window, heatmaps, misoriented)
 
     def _around(self, bone: np.ndarray) -> Window:

@@ -14,7 +14,7 @@ _FLIPS = {"upside down": (4,), "back to front": (3,), "upside down and back to f
 
 @dataclass
 class OrientationCheck:
-    """Evidence for a head is the sum of the bone landmarks' peak probabilities: 10 or more for a whole one.
+    """Evidence for a head is the sum of 66 bone landmarks' peak probabilities: 10 or more for a whole one.
 
     Unless it is over `plain_above`, flipped images are tried too. One wins with `ratio` times as much, and `least`.
     """
@@ -33,4 +33,4 @@ class OrientationCheck:
 
 
 def _evidence(logits: torch.Tensor) -> float:
-    return float((logits.amax(dim=(1, 2, 3)) - log_total(logits)).exp().sum())
+    return float((logits.amax(dim=(1, 2, 3)) - log_total(logits)).exp().mean()) * 66

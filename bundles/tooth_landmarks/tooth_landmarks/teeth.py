@@ -8,20 +8,28 @@ import numpy as np
 import torch
 from torch import nn
 
+from cmf_common.cases import Case
+from cmf_common.chances import HALF, read_coarse
 from cmf_common.errors import InputError
 from cmf_common.grid import Box, Grid
-from cmf_common.heatmaps import HeatmapDecoder, predict_heatmaps
+from cmf_common.heatmaps import Decoder, predict_heatmaps
+from cmf_common.landmark_list import LandmarkList
 from cmf_common.landmarks import GROUPS, Landmark, Status, paired, positions, rows
 from cmf_common.runner import Data
+from cmf_common.volume import Volume
 
 
 @dataclass
 class CropToTeeth:
-    """A crop around those `anchors` that were placed, at least `least_size_mm` large. With none, there is no crop."""
+    """A crop around those `anchors` that were placed, from `least_size_mm` to `most_size_mm` large.
+
+    With no anchor it lies around the coarse mandible, if that was found.
+    """
 
     anchors: list[str]
     margin_mm: float
     least_size_mm: list[float]
+    most_size_mm: list[float]
     spacing_mm: float
     multiple: int
 
@@ -33,32 +41,44 @@ class CropToTeeth:
             )
         anchors_mm = positions(landmarks)[rows(paired(*self.anchors))]
         anchors_mm = anchors_mm[np.isfinite(anchors_mm[:, 0])]
-        if not len(anchors_mm):
+        if (box := Box.around(anchors_mm) if len(anchors_mm) else _found_mandible(case)) is None:
             return data
-        box = Box.around(anchors_mm).grown(self.margin_mm)
-        half_mm = np.maximum(box.size_mm, self.least_size_mm) / 2
+        half_mm = np.clip(box.grown(self.margin_mm).size_mm, self.least_size_mm, self.most_size_mm) / 2
         grid = Grid.covering(Box(box.centre_mm - half_mm, box.centre_mm + half_mm), self.spacing_mm, self.multiple)
         return data | {"image": case.scan.sample(grid), "grid": grid}
 
 
+def _found_mandible(case: Case) -> Box | None:
+    coarse = read_coarse(case)
+    if not coarse or case.results.summary["bones"]["mandible"]["status"] != Status.FOUND:
+        return None
+    return Volume(coarse[2].voxels > HALF, coarse[2].grid).box()
+
+
+@dataclass
 class ToothInferer:
+    landmarks: LandmarkList
+    mirror: bool
+
     def __call__(self, image: torch.Tensor, network: nn.Module) -> torch.Tensor:
-        return predict_heatmaps(image, network, "tooth")
+        return predict_heatmaps(image, network, self.landmarks.mirror_order("tooth") if self.mirror else None)
 
 
 @dataclass
 class DecodeTeeth:
     """A point with nothing as dense as `tooth_above` within `tooth_within_mm` is on no tooth, and is dropped."""
 
-    decoder: HeatmapDecoder
+    landmarks: LandmarkList
+    decoder: Decoder
     tooth_above: float
     tooth_within_mm: float
     sharp_below_mm: float
 
     def __call__(self, data: Data) -> Data:
-        case, landmarks = data["case"], dict.fromkeys(GROUPS["tooth"], Landmark())
+        case, names = data["case"], self.landmarks.names("tooth")
+        landmarks = dict.fromkeys(GROUPS["tooth"] + names, Landmark())
         if data["pred"] is not None:
-            for name, point in self.decoder(data["pred"], "tooth", data["grid"], case.grid).items():
+            for name, point in self.decoder(data["pred"], names, data["grid"], case.grid).items():
                 if point.position_mm and self._on_tooth(data, np.array(point.position_mm)):
                     blurred = case.grid.spacing_mm.max() > self.sharp_below_mm
                     landmarks[name] = replace(point, status=Status.UNCERTAIN) if blurred else point

@@ -12,6 +12,7 @@ import torch
 
 from cmf_common.grid import Grid
 from cmf_common.intensity import Levels
+from cmf_common.landmarks import NAMES
 from cmf_common.training.example import View
 from cmfkit.simulator import anatomy
 from cmfkit.simulator.canals import Canal, draw_canal, trace_roof
@@ -74,6 +75,10 @@ class SimulatedExample:
         canals, rng = self.canals, self._canal_rng
         buried = [rod for canal in canals if rng.random() < 0.2 for rod in draw_buried_tooth(canal.centre_mm, rng)]
         return replace(self._coarse_details, buried_teeth=buried, canals=canals)
+
+    @cached_property
+    def landmarks(self) -> dict[str, np.ndarray]:
+        return {name: self.landmarks_mm[number] for number, name in enumerate(NAMES) if self.known[number]}
 
     def bone_points_mm(self, label: int) -> np.ndarray:
         if label not in self._bone_points:

@@ -11,7 +11,7 @@ import torch
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid
 from cmf_common.landmark_files import write_landmarks
-from cmf_common.landmarks import NAMES, Landmark, Status
+from cmf_common.landmarks import Landmark, Status
 from cmf_common.markups import write_curves
 from cmf_common.scans import write_nifti
 from cmf_common.volume import Volume
@@ -50,8 +50,7 @@ def export_case(population: Population, seed: int, spacing_mm: float, grey_step:
             write_curves(lines_mm, draft / "tracing.mrk.json")
         landmarks = {
             name: Landmark.at(point_mm, 1, Status.FOUND) if np.isfinite(point_mm[0]) else Landmark()
-            for name, point_mm, known in zip(NAMES, example.landmarks_mm, example.known, strict=True)
-            if known
+            for name, point_mm in example.landmarks.items()
         }
         write_landmarks(landmarks, draft / "landmarks.csv")
         draft.rename(folder)

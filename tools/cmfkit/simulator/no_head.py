@@ -22,7 +22,7 @@ class NoHead:
         half_mm = rng.uniform(40, 130, 2)[[0, 0, 1]]
         self.field = Box(-half_mm, half_mm)
         self.scanner, self.materials = Scanner.draw(rng, self.field, 3.0), Materials.draw(rng)
-        self.landmarks_mm, self.known = np.full((len(NAMES), 3), np.nan), np.ones(len(NAMES), bool)
+        self.landmarks = dict.fromkeys(NAMES, np.full(3, np.nan))
 
     def bone_points_mm(self, label: int) -> np.ndarray:
         return np.empty((0, 3))

@@ -1,0 +1,1 @@
+"""Results against labels: what `evaluate.json` and `cmfkit evaluate` share."""

@@ -1,0 +1,1 @@
+"""`cmfkit import`: users' labelled scans, checked and converted into a data list."""

@@ -1,0 +1,86 @@
+"""Users' own weights: which bundle each file is for, and the canal paper's checkpoints."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from cmf_common.errors import InputError
+from cmf_common.notes import NOTES_KEY, Notes
+from cmf_common.padunet import PadUNet
+from cmf_common.weights import load_state, read_weights, save_weights
+from cmfkit.bundles import BUNDLES_DIR, STAGES
+
+logger = logging.getLogger("cmfkit")
+
+
+def weights_by_bundle(paths: Iterable[Path]) -> dict[str, Path]:
+    """Each path is a `model.pt`, or the output folder of `cmfkit train`."""
+    found: dict[str, Path] = {}
+    for path in paths:
+        files = [path / "model.pt", *(path / bundle / "model.pt" for bundle in STAGES)] if path.is_dir() else [path]
+        if not (files := [file for file in files if file.exists()]):
+            raise InputError(f"{path}: no such weights; expected a model.pt, or the folder of a finished training run")
+        for file in files:
+            if (other := found.setdefault(bundle := _bundle_of(file), file)) != file:
+                raise InputError(f"{other} and {file} are both weights of {bundle}; give one")
+    return found
+
+
+def _bundle_of(file: Path) -> str:
+    def shapes(state: dict[str, Any]) -> dict[str, Any]:
+        return {key: getattr(value, "shape", None) for key, value in state.items()}
+
+    state = read_weights(file)
+    for bundle in STAGES:
+        if (
+            Notes.of(state, file).bundle == bundle
+            if NOTES_KEY in state
+            else shapes(state) == shapes(read_weights(BUNDLES_DIR / bundle / "models/model.pt"))
+        ):
+            return bundle
+    raise InputError(f"{file}: the weights fit no bundle; a checkpoint of the canal paper needs `cmfkit import` first")
+
+
+def import_checkpoint(path: Path, padding_mode: str | None, output: Path) -> None:
+    """A checkpoint of the canal paper's authors, as `output/model.pt` for the bundle's `paper.json`."""
+    if not padding_mode:
+        raise InputError(
+            f"{path}: a checkpoint does not record its padding. Give --padding zeros for the published weights and "
+            "code from before November 2022, or --padding replicate for later code"
+        )
+    if (result := output / "model.pt").exists():
+        raise InputError(f"{result}: exists already; choose another output folder")
+    # Their checkpoints keep scores beside the weights, as numpy scalars, under either of numpy's module names.
+    scalar = np.float64(0).__reduce__()[0]
+    numbers = [
+        scalar,
+        (scalar, "numpy.core.multiarray.scalar"),
+        np.dtype,
+        np.dtypes.Float64DType,
+        np.dtypes.Float32DType,
+    ]
+    with torch.serialization.safe_globals(numbers):  # type: ignore[arg-type]
+        saved = read_weights(path)
+    try:
+        state = {key.removeprefix("module."): value for key, value in saved.get("state_dict", saved).items()}
+        width, inputs = state["ec0.0.weight"].shape[:2]
+        positional = "pos_emb_layer.bias" in state
+        patch = 8 * round(len(state["pos_emb_layer.bias"]) ** (1 / 3)) if positional else 80
+        bundle = {(1, True): "ian_segmentation", (1, False): "ian_segmentation", (2, True): "deep_label_expansion"}[
+            inputs, positional
+        ]
+    except (LookupError, AttributeError, ValueError) as error:
+        raise InputError(f"{path}: not a checkpoint of the canal paper's PadUNet ({error!r})") from error
+    network = PadUNet(inputs, 1, width, positional, patch, padding_mode)
+    load_state(network, state | {"replicates_edges": network.replicates_edges}, path)
+    overlays = ["paper.json"] if positional else ["paper.json", "table2_row5.json"]
+    save_weights(
+        network, result, Notes(bundle, overlays, {"width": width, "spacing_mm": 0.3, "patch": patch}), exact=True
+    )
+    logger.info("%s: %s, blocks of %d voxels, padding %s", result, bundle, patch, padding_mode)
