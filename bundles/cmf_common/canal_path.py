@@ -97,12 +97,25 @@ class PathFinder:
 
 
 def _ends(chain_mm: np.ndarray, chance: Volume) -> np.ndarray:
-    """The likeliest point in the chain's first millimetre at the front, and in its last at the back."""
+    """The chain's two tips, front first. They are found along the chain, which turns back at the mental foramen."""
     centred = chain_mm - chain_mm.mean(axis=0)
     axis = np.linalg.svd(centred, full_matrices=False)[2][0]
     along_mm = centred @ axis * np.sign(axis[1] + axis[2] or 1)
-    caps = (along_mm < along_mm.min() + 1, along_mm > along_mm.max() - 1)
-    return np.array([chain_mm[cap][chance.at(chain_mm[cap]).argmax()] for cap in caps])
+    return np.array(
+        [_tip(chain_mm[way > way.max() - 12], way[way > way.max() - 12], chance) for way in (-along_mm, along_mm)]
+    )
+
+
+def _tip(points_mm: np.ndarray, outward_mm: np.ndarray, chance: Volume) -> np.ndarray:
+    """The likeliest point in the last millimetre of the piece that reaches farthest out, measured inside that piece."""
+    grid = chance.grid.cropped(chance.grid.window(Box.around(points_mm)))
+    ijk, cost = tuple(grid.to_index(points_mm).round().astype(int).T), np.full(grid.shape, -1.0)
+    cost[ijk] = 1
+    numbers = pieces(cost > 0)[0][ijk]
+    innermost = np.where(numbers == numbers[outward_mm.argmax()], outward_mm, np.inf).argmin()
+    steps = MCP_Geometric(cost).find_costs([np.transpose(ijk)[innermost]])[0][ijk]
+    cap_mm = points_mm[np.isfinite(steps) & (steps > steps[np.isfinite(steps)].max() - 1.5 / grid.spacing_mm[0])]
+    return cap_mm[(np.linalg.norm(cap_mm - cap_mm.mean(axis=0), axis=1) - 3 * chance.at(cap_mm)).argmin()]
 
 
 def _likeliest_near(point_mm: np.ndarray, chance: Volume, allowed: np.ndarray, otherwise_mm: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from cmf_common.errors import InputError
+from cmf_common.field import FieldOfView
 from cmf_common.intensity import Intensity, Levels, Scan
 from cmf_common.results import Results
 from cmf_common.scans import VOLUME_SUFFIXES, case_name, read_scan
@@ -53,6 +54,10 @@ class Case:
         if self.intensity not in self._scans:
             self._scans[self.intensity] = Scan(self.volume, self.intensity(self.volume.voxels, str(self.job.image)))
         return self._scans[self.intensity]
+
+    @cached_property
+    def field(self) -> FieldOfView:
+        return FieldOfView.of(self.volume)
 
     @cached_property
     def tracing(self) -> dict[Side, np.ndarray]:

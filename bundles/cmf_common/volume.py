@@ -63,6 +63,11 @@ class Volume:
         ijk = self.grid.to_index(points_mm).T
         return ndimage.map_coordinates(self.voxels, ijk, output=np.float32, order=1, mode="nearest")
 
+    def nearest(self, points_mm: np.ndarray) -> np.ndarray:
+        """The value of the voxel nearest to each of (n, 3) points."""
+        ijk = self.grid.to_index(points_mm).round().astype(int).clip(0, np.array(self.grid.shape) - 1)
+        return self.voxels[tuple(ijk.T)]
+
     def resampled(self, grid: Grid, fill: float = 0, nearest: bool = False, as_float: bool = False) -> Volume:
         """This volume on `grid`, in its own type or as float32. Only the voxels that `grid` overlaps are touched."""
         dtype = np.float32 if as_float else self.voxels.dtype

@@ -27,6 +27,8 @@ def load_runner(bundle: str, weights: str | Path | None = None, **settings: obje
     parser.update(
         {"bundle_root": str(BUNDLES_DIR / bundle)} | ({"weights": as_setting(Path(weights))} if weights else {})
     )
+    if weights and (shape := Path(weights).parent / "shape.npz").exists():
+        parser["shape_model"] = as_setting(shape)
     try:
         runner = parser.get_parsed_content("evaluator")
     except RuntimeError as error:

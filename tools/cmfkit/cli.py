@@ -43,6 +43,7 @@ def _parser() -> Parser:
         ("reproduce", "rerun the canal paper's tables", _reproduce, _output, _tuning, _device),
         ("simulate", "write simulated scans with their true labels", _simulate, _output, _device),
         ("bench", "time the whole process against the nnU-Net baseline", _bench),
+        ("shapes", "fit the landmarks' shape models to simulated people", _fold, _output),
         ("templates", "rebuild the simulator's anatomy from the public sources", _templates, _output),
     ):
         command = commands.add_parser(name, help=purpose, description=purpose)
@@ -68,6 +69,12 @@ def _tuning(command: Parser) -> None:
     command.add_argument("--epochs", type=_positive(int), help="of each stage (default: the config's)")
     command.add_argument("--seed", type=_natural, help="default: 0")
     command.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="any entry of the configs")
+
+
+def _fold(command: Parser) -> None:
+    command.add_argument(
+        "--fold", action="store_true", help="keep one head and one dentition out of the training split"
+    )
 
 
 def _run(command: Parser) -> None:
@@ -102,7 +109,7 @@ def _train(command: Parser) -> None:
     command.add_argument("--stage", help="only this stage of the bundle (default: all, in order)")
     command.add_argument("--transfer-from", type=Path, metavar="FILE", help="from scratch, but with this weights.pt")
     command.add_argument("--openkbp", type=Path, metavar="DIR", help="mix these real CTs into simulated ones")
-    command.add_argument("--fold", action="store_true", help="simulate without one head and one dentition")
+    _fold(command)
 
 
 def _evaluate(command: Parser) -> None:
@@ -126,7 +133,7 @@ def _simulate(command: Parser) -> None:
     command.add_argument("--spacing", type=_positive(float), default=0.5, metavar="MM", help="default: 0.5")
     command.add_argument("--field", choices=FIELDS, default="face", help="default: face")
     command.add_argument("--split", choices=["train", "validation", "test"], default="train", help="whose mandibles")
-    command.add_argument("--fold", action="store_true", help="split the heads and dentitions too")
+    _fold(command)
     command.add_argument("--grey-step", type=_positive(int), default=1, metavar="HU", help="larger gives smaller files")
 
 

@@ -162,6 +162,11 @@ def templates(arguments: Namespace) -> None:
     build_library(arguments.data_dir, arguments.output)
 
 
-COMMANDS = {
-    one.__name__.rstrip("_"): one for one in (run, import_, train, evaluate, reproduce, simulate, bench, templates)
-}
+def shapes(arguments: Namespace) -> None:
+    from cmfkit.templates.shapes import build_shape_models
+
+    build_shape_models(arguments.output, arguments.fold)
+
+
+_ALL = (run, import_, train, evaluate, reproduce, simulate, bench, shapes, templates)
+COMMANDS = {one.__name__.rstrip("_"): one for one in _ALL}

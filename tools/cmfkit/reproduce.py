@@ -31,11 +31,13 @@ SMALL = {
     "spacing_mm": 0.6,
     "crop": [84, 140, 180],
     "patch": 32,
-    "epochs": 5,
+    "epochs": 6,
     "steps_per_epoch": 100,
     "validation_patches": 24,
     "optimizer#_target_": "torch.optim.Adam",
     "learning_rate": 0.01,
+    "sampler#canal_only": True,  # an empty cell has no weight in the loss, so none is drawn
+    "augmentation#scales": [0.9, 1.1],
 }
 SMALL_ROWS = {1: {"patch": 16}}
 

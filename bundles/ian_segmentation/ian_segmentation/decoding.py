@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cmf_common.canal_path import CanalPath, PathFinder, resolution_doubts, store_canals
-from cmf_common.cases import Case
+from cmf_common.canal_path import CanalPath, PathFinder, store_canals
 from cmf_common.landmarks import INDEX, positions
 from cmf_common.runner import Data
 from cmf_common.sides import Side, side_by_course
 from cmf_common.volume import Volume
+from ian_segmentation.trust import CanalChecks
 
 
 @dataclass
@@ -20,36 +20,29 @@ class DecodeCanals:
 
     finder: PathFinder
     shortest_mm: float
-    whole_above_mm: float
-    sure_above: float
-    foramen_within_mm: float
-    sharp_below_mm: float
+    runs_on_mm: float
+    checks: CanalChecks
 
     def __call__(self, data: Data) -> Data:
         paths, doubts = {}, {side: [data.get("skipped", "no canal was seen")] for side in Side}
+        bones = None if data["pred"] is None else data["case"].results.volume("bones.nii.gz")
         for side, chance in zip(Side, [] if data["pred"] is None else data["pred"], strict=False):
-            foramen_mm = positions(data["case"].results.landmarks() or {})[INDEX[f"MF-{side.name[0]}"]]
-            placed = np.isfinite(foramen_mm).all()
-            path = self.finder(Volume(chance, data["grid"]), data["allowed"], foramen_mm if placed else None)
+            path = self._path(data, Volume(chance, data["grid"]), bones, side)
             if path is None or path.length_mm < self.shortest_mm:
                 continue
             if side_by_course(path.line_mm) not in (side, None):
                 doubts[side] = ["what was seen does not run as this side's canal does; check the scan's orientation"]
                 continue
-            paths[side], doubts[side] = path, self._doubts(data["case"], path, side, foramen_mm)
+            paths[side], doubts[side] = path, self.checks(data["case"], bones, path, side)
         store_canals(data["case"], paths, doubts)
         return data
 
-    def _doubts(self, case: Case, path: CanalPath, side: Side, foramen_mm: np.ndarray) -> list[str]:
-        short_mm = np.linalg.norm(path.line_mm[0] - foramen_mm)  # NaN without the landmark
-        mandible = case.results.summary.get("bones", {}).get("mandible", {})
-        checks = {
-            f"only {path.length_mm:.0f} mm of it was seen": path.length_mm < self.whole_above_mm,
-            "the network is unsure of its course": path.evidence.mean() < self.sure_above,
-            f"it ends {short_mm:.0f} mm from the mental foramen": short_mm > self.foramen_within_mm,
-            "its course does not confirm its side": side_by_course(path.line_mm) is None,
-            "the mandible is uncertain": mandible.get("status") == "uncertain",
-        }
-        return [doubt for doubt, applies in checks.items() if applies] + resolution_doubts(
-            case.grid, self.sharp_below_mm
-        )
+    def _path(self, data: Data, chance: Volume, bones: Volume | None, side: Side) -> CanalPath | None:
+        """The mental foramen's landmark anchors a path that stops short of it, or runs on toward the chin."""
+        path, case = self.finder(chance, data["allowed"]), data["case"]
+        foramen_mm = positions(case.results.landmarks() or {})[INDEX[f"MF-{side.name[0]}"]]
+        if not path or not bones or np.isnan(foramen_mm[0]) or self.checks.reaches(case, bones, path, side, 0):
+            return path
+        anchored = self.finder(chance, data["allowed"], foramen_mm) or path
+        runs_on = np.linalg.norm(path.line_mm[0] - foramen_mm) > self.runs_on_mm
+        return anchored if runs_on or anchored.length_mm > path.length_mm else path

@@ -10,9 +10,10 @@ from scipy import ndimage
 
 from cmf_common.chances import BONES, HALF, as_bytes, coarse_file, labels_on, pieces, volume_ml
 from cmf_common.errors import InputError
+from cmf_common.grid import Box
 from cmf_common.heatmaps import Decoder
 from cmf_common.landmark_list import LandmarkList
-from cmf_common.landmarks import GROUPS, Landmark, Landmarks, Status
+from cmf_common.landmarks import GROUPS, ON_MANDIBLE, ON_SKULL, Landmark, Landmarks, positions, rows
 from cmf_common.runner import Data
 from cmf_common.volume import Volume
 
@@ -34,49 +35,61 @@ class DecodeLandmarks:
 
 @dataclass
 class DecodeBones:
-    """Drops pieces under `smallest_share` of a bone's largest, and a bone whose largest is under `smallest_ml`."""
+    """Drops pieces under `smallest_share` of a bone's largest, and a bone whose largest is under `smallest_ml`.
+
+    If most of a bone's landmarks were placed, so is every piece that is over `reach_mm` from their box.
+    """
 
     smallest_share: list[float]
     smallest_ml: float
+    reach_mm: list[float]
 
     def __call__(self, data: Data) -> Data:
         grid, bones = data["grid"], {}
-        for label, chance, share in zip(BONES, as_bytes(data["pred"].bones), self.smallest_share, strict=True):
+        for number, chance in enumerate(as_bytes(data["pred"].bones)):
             numbers, sizes = pieces(chance > HALF)
-            large = (sizes >= share * sizes.max()) & (sizes.max() * grid.voxel_mm3 >= 1000 * self.smallest_ml)
+            own_mm = positions(data["landmarks"])[rows([ON_SKULL, ON_MANDIBLE][number])]
+            if (placed := np.isfinite(own_mm[:, 0])).mean() > 0.5:
+                around = numbers[grid.window(Box.around(own_mm[placed]).grown(self.reach_mm[number]))]
+                sizes = sizes * np.isin(np.arange(len(sizes)), around)
+            large = sizes >= max(self.smallest_share[number] * sizes.max(), 1)
+            large &= sizes.max() * grid.voxel_mm3 >= 1000 * self.smallest_ml
             near = ndimage.maximum_filter(large[numbers], 5) & (large[numbers] | (numbers == 0))
-            bones[label] = Volume(chance * near, grid)
+            bones[number + 1] = Volume(chance * near, grid)
         return data | {"bones": bones}
 
 
 @dataclass
 class StoreCoarse:
-    """With fewer than `fewest_landmarks` bone landmarks found, nothing confirms that the scan is a head.
+    """A bone whose mean probability is under `sure_above` is uncertain.
 
-    Its bones are then uncertain, and it gets no landmarks.
+    It takes `fewest_landmarks` bone landmarks with a confidence of `counted_above` to confirm a head. Without them
+    there are no landmarks, and a bone is kept, as uncertain, only if the network is sure of it and it has
+    `unconfirmed_ml`: as in a small field that holds part of a jaw.
     """
 
     fewest_landmarks: int
+    counted_above: float
     sure_above: float
+    unconfirmed_ml: float
 
     def __call__(self, data: Data) -> Data:
-        case, bones, landmarks = data["case"], data["bones"], data["landmarks"]
-        found = sum(landmarks[name].status is Status.FOUND for name in data["bone_names"])
-        confirmed = found >= min(self.fewest_landmarks, len(data["bone_names"]) // 2)
+        case, bones, landmarks = data["case"], dict(data["bones"]), data["landmarks"]
+        count = sum(
+            landmarks[name].confidence >= self.counted_above and bool(landmarks[name].position_mm)
+            for name in data["bone_names"]
+        )
+        confirmed = count >= min(self.fewest_landmarks, len(data["bone_names"]) // 2)
         for label, chance in bones.items():
             inside = chance.voxels[chance.voxels > HALF] / 255
-            doubts = self._doubts(inside, found, confirmed) if inside.size else ["none was seen in the scan"]
-            case.results.report("bones", BONES[label], doubts, absent=not inside.size, volume_ml=volume_ml(chance))
-            case.results.put_volume(coarse_file(label), chance)
+            sure = inside.size > 0 and inside.mean() >= self.sure_above
+            doubts = [] if confirmed else [f"only {count} bone landmarks were seen to confirm a head"]
+            if absent := not inside.size or not (confirmed or (sure and volume_ml(chance) >= self.unconfirmed_ml)):
+                bones[label], doubts = Volume.empty(chance.grid), ["none was seen in the scan"]
+            elif not sure:
+                doubts.append("the network is unsure of much of it")
+            case.results.report("bones", BONES[label], doubts, absent, volume_ml=volume_ml(bones[label]))
+            case.results.put_volume(coarse_file(label), bones[label])
         case.results.put_volume("bones.nii.gz", partial(labels_on, case.grid, bones))
-        if not confirmed:
-            landmarks = dict.fromkeys(landmarks, Landmark())
-        case.results.put_landmarks(landmarks)
+        case.results.put_landmarks(landmarks if confirmed else dict.fromkeys(landmarks, Landmark()))
         return data
-
-    def _doubts(self, inside: np.ndarray, found: int, confirmed: bool) -> list[str]:
-        checks = {
-            f"only {found} bone landmarks were found to confirm a head": not confirmed,
-            "the network is unsure of much of it": inside.mean() < self.sure_above,
-        }
-        return [doubt for doubt, applies in checks.items() if applies]

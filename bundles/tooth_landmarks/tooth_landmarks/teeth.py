@@ -82,9 +82,14 @@ class DecodeTeeth:
                 if point.position_mm and self._on_tooth(data, np.array(point.position_mm)):
                     blurred = case.grid.spacing_mm.max() > self.sharp_below_mm
                     landmarks[name] = replace(point, status=Status.UNCERTAIN) if blurred else point
-        case.results.put_landmarks(landmarks)
-        return data
+        return data | {"landmarks": landmarks}
 
     def _on_tooth(self, data: Data, point_mm: np.ndarray) -> bool:
         window = data["grid"].window(Box(point_mm, point_mm).grown(self.tooth_within_mm))
         return bool((data["image"][window] > self.tooth_above).any())
+
+
+class StoreTeeth:
+    def __call__(self, data: Data) -> Data:
+        data["case"].results.put_landmarks(data["landmarks"])
+        return data

@@ -39,14 +39,14 @@ def place_mandible_points(mask: Volume) -> Points:
 
 def _chin(midline: np.ndarray) -> Points:
     menton = farthest(midline, [0, 0, -1])
-    pogonion = farthest(midline[midline[:, 2] < menton[2] + 11], [0, -1, -0.15])
+    pogonion = farthest(midline[midline[:, 2] < menton[2] + 12], [0, -1, 0])
     crest = farthest(midline, [0, -0.3, 1])
     hollow = deepest(outline(midline, pogonion, crest, [0, -1, 0]), [0, -1, 0], 0.6)
     return {"Me": menton, "Pg": pogonion, "Gn": farthest(midline, [0, -1, -1]), "B": hollow}
 
 
 def _left_half(half: np.ndarray, chin: Points) -> Points:
-    condylion, gonion = farthest(half, [0, 0.6, 1]), farthest(half, [0, 1, -1], 0.4)
+    condylion, gonion = farthest(half, [0.15, 0.6, 1], 1.0), farthest(half, [0, 1, -1], 0.4)
     coronoid = farthest(half[(half[:, 1] < condylion[1] - 22) & (half[:, 0] > 28)], [0, -0.25, 1])
     ramus = half[half[:, 0] > 27]
     back = outline(ramus, gonion, condylion, [0, 1, 0])
@@ -59,12 +59,12 @@ def _left_half(half: np.ndarray, chin: Points) -> Points:
         "COR": half[np.linalg.norm((half - condylion) * [0.6, 1, 1], axis=1) < 9].mean(axis=0),
         "Cr": coronoid,
         "SIG": deepest(outline(ramus, coronoid, condylion, [0, 0, 1]), [0, 0, 1], 0.5),
-        "RMA": deepest(front, [0, -1, 0], 0.7),
+        "RMA": deepest(front, [0, -1, 0], 0.78),
         "RP": deepest(back, [0, 1, -0.2], 0.45),
-        "Gos": back[4],
+        "Gos": back[5],
         "Go": gonion,
         "Goi": below[3],
-        "Ag": deepest(below, [0, 0.4, -1], 0.28),
+        "Ag": deepest(below, [0, 0.4, -1], 0.24),
         "MF": snap(half, below[16] + np.array([4, -3, height_mm]), [0.5, -0.3, 0]),
     }
 

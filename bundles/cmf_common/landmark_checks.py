@@ -1,0 +1,50 @@
+"""Which of a network's landmarks are kept, and which can be trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cmf_common.field import FieldOfView
+from cmf_common.landmarks import GROUPS, NAMES, Landmark, Landmarks, Status, paired
+from cmf_common.runner import Data
+from cmf_common.shape_model import ShapeModel
+
+
+@dataclass
+class CheckLandmarks:
+    """A landmark outside the field, or over `gross_mm` from where the others put it, becomes absent.
+
+    It stays `found` only within `fits_mm` of that place, `edge_mm` inside the field, and if its name or group is
+    `trusted`: the others were often wrong on a person left out of training, however sure the network was.
+    """
+
+    shape_model: str
+    noise_mm: float
+    gross_mm: float
+    fits_mm: float
+    edge_mm: float
+    trusted: Sequence[str]
+
+    def __post_init__(self) -> None:
+        self.shape = ShapeModel.read(self.shape_model)
+        self.doubted = set(NAMES) - {name for word in self.trusted for name in GROUPS.get(word) or paired(word)}
+
+    def __call__(self, data: Data) -> Data:
+        return data | {"landmarks": self.checked(data["landmarks"], data["case"].field)}
+
+    def checked(self, landmarks: Landmarks, field: FieldOfView) -> Landmarks:
+        placed_mm = {name: np.array(one.position_mm) for name, one in landmarks.items() if one.position_mm}
+        depths_mm = {name: float(field.depth_mm(at)) for name, at in placed_mm.items()}
+        inside_mm = {name: at for name, at in placed_mm.items() if depths_mm[name] > 0}
+        misfits_mm, checked = self.shape.misfits_mm(inside_mm, self.noise_mm, self.gross_mm), dict(landmarks)
+        for name in placed_mm:
+            # With too few others a standard landmark is unconfirmed; a user's own is left to the network.
+            misfit_mm = misfits_mm.get(name, self.gross_mm * (name in self.shape.names))
+            if name not in inside_mm or misfit_mm > self.gross_mm:
+                checked[name] = Landmark()
+            elif misfit_mm > self.fits_mm or depths_mm[name] < self.edge_mm or name in self.doubted:
+                checked[name] = replace(landmarks[name], status=Status.UNCERTAIN)
+        return checked
