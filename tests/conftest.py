@@ -29,6 +29,20 @@ def monai_run(config, cwd, **options):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, env=environment)
 
 
+def torchrun(*arguments):
+    """Two ranks that meet on the loopback interface."""
+    launch = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    environment = os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
+    return subprocess.run([*launch, *map(str, arguments)], capture_output=True, text=True, env=environment)
+
+
 def curve(stage_folder, tag="loss/training"):
     """A stage's values, as TensorBoard reads them."""
     return [point.value for point in EventAccumulator(str(stage_folder)).Reload().Scalars(tag)]

@@ -7,9 +7,9 @@ import pytest
 import torch
 from conftest import ROOT, dice, monai_run
 
-from cmf_common.cases import list_jobs
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid
+from cmf_common.jobs import list_jobs
 from cmf_common.scans import read_volume, write_nifti
 from cmfkit.bundles import STAGES
 from cmfkit.chain import BONE_BUNDLES, load_runner

@@ -65,7 +65,7 @@ def test_a_water_phantom_gives_nothing_and_a_bad_file_fails_alone(tmp_path, caps
     (tmp_path / "empty.nii").touch()
     assert cmfkit("run", tmp_path / "empty.nii", tmp_path / "water.nii", "-o", tmp_path / "out") == 1
     assert "empty.nii: cannot be read" in capsys.readouterr().err
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["water"]
+    assert [path.name for path in (tmp_path / "out").iterdir() if path.is_dir()] == ["water"]
     summary = summary_of(tmp_path / "out/water")
     assert {entry["status"] for group in ("bones", "canal") for entry in summary[group].values()} == {"absent"}
     assert summary["landmarks"]["absent"] == 175

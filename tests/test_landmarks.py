@@ -7,12 +7,18 @@ import torch
 from conftest import DATA, needs_data
 
 from cmf_common.errors import InputError
+from cmf_common.field import FieldOfView
 from cmf_common.grid import Grid
 from cmf_common.heatmaps import HeatmapDecoder
-from cmf_common.landmark_files import read_landmarks, write_landmarks
+from cmf_common.landmark_checks import CheckLandmarks
+from cmf_common.landmark_files import read_labelled_landmarks, read_landmarks, write_landmarks
+from cmf_common.landmark_list import STANDARD
 from cmf_common.landmarks import GROUPS, MIRROR, NAMES, Landmark, Status
 from cmf_common.markups import write_landmark_markups
 from cmf_common.training.losses import HeatmapLoss
+from cmf_common.volume import Volume
+from cmfkit.bundles import BUNDLES_DIR
+from cmfkit.simulator.examples import Population
 
 SOME = {
     "N": Landmark((1.5, -2.0, 3.25), 0.5, Status.UNCERTAIN),
@@ -66,3 +72,50 @@ def test_maps_that_minimise_the_loss_decode_to_the_labelled_points():
     absent, *placed = HeatmapDecoder(0.6, 0.25)(logits.detach()[0], GROUPS["face"], grid, grid).values()
     assert absent.status is Status.ABSENT and absent.position_mm is None
     np.testing.assert_allclose([point.position_mm for point in placed], grid.to_world(points_ijk[1:]), atol=0.25)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "label,r,a,s,defined\nPog,-1,-2,3,1\nN,0,0,0,0",
+        "Coordinate system: RAS\nname;x;y;z\npg;-1;-2;3",
+        "Label,L,P,S\nPOG,1,2,3",
+    ],
+)
+def test_csv_is_in_the_frame_that_it_declares(tmp_path, text):
+    (tmp_path / "l.csv").write_text(text)
+    assert read_labelled_landmarks(tmp_path / "l.csv", STANDARD) == {"Pg": Landmark((1, 2, 3), 1, Status.FOUND)}
+
+
+@needs_data
+def test_ali_cbcts_files():
+    files = (DATA / "formats/slicer").glob("ali_*")
+    points = {name: one.position_mm for file in files for name, one in read_labelled_landmarks(file, STANDARD).items()}
+    assert {"Pg", "Fz-L", "U1E-R", "L3T-L", "RMA-L"} <= set(points) and points["RMA-L"][1] < points["RP-L"][1]
+    assert all(points[name][0] > points[name[:-1] + "R"][0] for name in points if name.endswith("-L"))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_shape_model_rejects_a_gross_miss_and_keeps_the_rest(seed):
+    true = Population("test", {"head": 1.0})[seed].landmarks
+    placed = {
+        name: Landmark.at(true[name], 1, Status.FOUND)
+        for name in GROUPS["bone"]
+        if np.isfinite(true.get(name, np.nan)).all()
+    }
+    placed["Me"] = Landmark.at(true["Me"] + [0, 20, 0], 1, Status.FOUND)
+    checks = CheckLandmarks(BUNDLES_DIR / "skull_coarse_jsd/models/shape.npz", 1.5, 12, 3, 6, ["bone"])
+    statuses = {
+        name: one.status for name, one in checks.checked(placed, FieldOfView(Grid.centred(0, 999, 1.0))).items()
+    }
+    assert [name for name in statuses if statuses[name] == "absent"] == ["Me"]
+    assert list(statuses.values()).count("found") > len(placed) / 2
+
+
+def test_the_corners_of_a_round_field_are_outside_it():
+    grid = Grid.centred(0, (100, 100, 60), 1.0)
+    noise, (x, y, _) = np.random.default_rng(0).integers(99, size=grid.shape), np.indices(grid.shape) - 49.5
+    points_mm = [[45, 45, 0], [0, 40, 0], [0, 0, 28]]
+    assert FieldOfView.of(Volume(noise, grid)).depth_mm(points_mm) == pytest.approx([5, 10, 2])
+    padded = Volume(np.where(np.hypot(x, y) < 50, noise, -1390), grid)
+    assert FieldOfView.of(padded).depth_mm(points_mm) == pytest.approx([50 - 45 * 2**0.5, 10, 2])

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from cmf_common.cases import list_jobs
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid
+from cmf_common.jobs import list_jobs
 from cmf_common.results import Results
 from cmf_common.volume import Volume
 
@@ -54,7 +54,7 @@ def test_a_failed_write_leaves_the_old_results_whole(tmp_path):
         ((None, None, "out"), "no input"),
         (("a.nii", None, None), "no output folder"),
         (("a.nii", None, 202401), "not as a path"),
-        ((["x/a.nii", "y/A.mha"], None, "out"), "share an output folder"),
+        ((["x/a.nii", "x/A.nii"], None, "out"), "share an output folder"),
         ((["a.nii", "b.nii"], None, "out", "t.fcsv"), "one tracing for 2 scans"),
     ],
 )
@@ -64,7 +64,7 @@ def test_unclear_jobs_are_refused(arguments, message):
 
 
 def test_a_dataset_is_paired_with_its_tracings(tmp_path):
-    for name in ("scans/p1.nii.gz", "scans/p10/slice", "scans/notes.txt", "lines/P1.fcsv", "lines/p10.mrk.json"):
+    for name in ("scans/p1.nii.gz", "scans/p10.mha", "scans/notes.txt", "lines/P1.fcsv", "lines/p10.mrk.json"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     jobs = list_jobs(None, tmp_path / "scans", tmp_path / "out", tmp_path / "lines")

@@ -6,9 +6,9 @@ from conftest import DATA, canal_line, needs_data, random_grid
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from cmf_common.cases import list_jobs
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid
+from cmf_common.jobs import list_jobs
 from cmf_common.markups import read_points, write_curves
 from cmf_common.scans import read_volume, write_nifti
 from cmf_common.sides import Side

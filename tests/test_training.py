@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -8,7 +7,7 @@ import tracemalloc
 
 import pytest
 import torch
-from conftest import ROOT, cmfkit, curve, monai_run
+from conftest import ROOT, cmfkit, curve, monai_run, torchrun
 from layouts import phantom
 
 from cmf_common.datalist import Entry
@@ -116,21 +115,7 @@ def test_two_ranks_see_other_patches_and_hold_the_same_weights(dataset, tmp_path
         "Stage._end = record\n"
         "sys.exit(main())\n"
     )
-    launch = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=2",
-    ]
-    command = [*launch, tmp_path / "rank.py", *tiny_run(dataset, tmp_path, 2), "--device", "cpu"]
-    run = subprocess.run(
-        command,
-        capture_output=True,
-        text=True,
-        env=os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}),
-    )
+    run = torchrun(tmp_path / "rank.py", *tiny_run(dataset, tmp_path, 2), "--device", "cpu")
     assert run.returncode == 0, run.stderr
     first, second = (weights(tmp_path / f"rank{number}.pt") for number in (0, 1))
     assert not torch.equal(first.pop("image"), second.pop("image")) and same(first, second)

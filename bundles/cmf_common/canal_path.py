@@ -11,7 +11,7 @@ from skimage.graph import MCP_Geometric
 
 from cmf_common.cases import Case
 from cmf_common.chances import HALF, labels_on, pieces, volume_ml
-from cmf_common.grid import Box, Grid
+from cmf_common.grid import Box
 from cmf_common.sides import Side
 from cmf_common.tubes import arc_lengths_mm, draw_tube
 from cmf_common.volume import Volume, occupied_window
@@ -133,9 +133,9 @@ def _cheapest_path(chance: Volume, allowed: np.ndarray, ends_mm: np.ndarray) -> 
     return np.array(search.traceback(end)) if np.isfinite(search.find_costs([start], [end])[0][end]) else None
 
 
-def resolution_doubts(scan: Grid, sharp_below_mm: float) -> list[str]:
-    step_mm = scan.spacing_mm.max()
-    return [f"voxels of {step_mm:.1f} mm show a canal poorly"] if step_mm > sharp_below_mm else []
+def resolution_doubts(case: Case, path: CanalPath, sharp_below_mm: float) -> list[str]:
+    step_mm = case.coarsest_step_mm(path.line_mm)
+    return [f"voxels or slice steps of {step_mm:.1f} mm show a canal poorly"] if step_mm > sharp_below_mm else []
 
 
 def store_canals(case: Case, paths: dict[Side, CanalPath], doubts: dict[Side, list[str]]) -> None:

@@ -1,8 +1,10 @@
-"""Writing a file whole or not at all."""
+"""Writing a file or a folder whole or not at all."""
 
 from __future__ import annotations
 
+import glob
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,3 +20,44 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing_folder(folder: Path) -> Iterator[Path]:
+    """Yields a copy of `folder`, which takes its place if the block succeeds. Unlink a file there before writing it."""
+    folder = folder.resolve()
+    for stale in folder.parent.glob(f".{glob.escape(folder.name)}.[0-9]*.draft"):
+        shutil.rmtree(stale, ignore_errors=True)
+    recover_folder(folder)
+    draft = folder.with_name(f".{folder.name}.{os.getpid()}.draft")
+    try:
+        if folder.exists():
+            shutil.copytree(folder, draft, symlinks=True, copy_function=_link_or_copy)
+        draft.mkdir(parents=True, exist_ok=True)
+        yield draft
+        if folder.exists():
+            folder.rename(_set_aside(folder))
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        recover_folder(folder)
+
+
+def recover_folder(folder: Path) -> None:
+    """Finish or undo a replacement that was killed between its two renames."""
+    if (old := _set_aside(folder := folder.resolve())).exists():
+        if folder.exists():
+            shutil.rmtree(old, ignore_errors=True)
+        else:
+            old.rename(folder)
+
+
+def _set_aside(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.replaced")
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)

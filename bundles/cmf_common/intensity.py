@@ -29,7 +29,7 @@ class Levels:
     def of(cls, voxels: np.ndarray, name: str) -> Levels:
         """Soft tissue is a peak of the histogram; bone is the far tail above it, short of metal."""
         values = _unpadded(voxels)
-        if values.size < 100 or np.unique(values).size < 3:
+        if values.size < 100 or np.unique(values).size < 3 or (voxels.dtype.kind != "f" and np.ptp(values) < 16):
             raise InputError(f"{name}: the image is blank or a mask; expected a CT or CBCT scan")
         jitter = np.random.default_rng(0).uniform(-0.5, 0.5, values.size) * (voxels.dtype.kind != "f")
         values = values + jitter

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
 from cmf_common.field import FieldOfView
 from cmf_common.landmarks import GROUPS, NAMES, Landmark, Landmarks, Status, paired
+from cmf_common.results import sha256
 from cmf_common.runner import Data
 from cmf_common.shape_model import ShapeModel
 
@@ -21,23 +23,24 @@ class CheckLandmarks:
     `trusted`: the others were often wrong on a person left out of training, however sure the network was.
     """
 
-    shape_model: str
+    shape_model: str = field(repr=False)
     noise_mm: float
     gross_mm: float
     fits_mm: float
     edge_mm: float
     trusted: Sequence[str]
+    shape_sha256: str = field(init=False)
 
     def __post_init__(self) -> None:
-        self.shape = ShapeModel.read(self.shape_model)
+        self.shape, self.shape_sha256 = ShapeModel.read(self.shape_model), sha256(Path(self.shape_model))
         self.doubted = set(NAMES) - {name for word in self.trusted for name in GROUPS.get(word) or paired(word)}
 
     def __call__(self, data: Data) -> Data:
         return data | {"landmarks": self.checked(data["landmarks"], data["case"].field)}
 
-    def checked(self, landmarks: Landmarks, field: FieldOfView) -> Landmarks:
+    def checked(self, landmarks: Landmarks, view: FieldOfView) -> Landmarks:
         placed_mm = {name: np.array(one.position_mm) for name, one in landmarks.items() if one.position_mm}
-        depths_mm = {name: float(field.depth_mm(at)) for name, at in placed_mm.items()}
+        depths_mm = {name: float(view.depth_mm(at)) for name, at in placed_mm.items()}
         inside_mm = {name: at for name, at in placed_mm.items() if depths_mm[name] > 0}
         misfits_mm, checked = self.shape.misfits_mm(inside_mm, self.noise_mm, self.gross_mm), dict(landmarks)
         for name in placed_mm:

@@ -8,8 +8,8 @@ from pathlib import Path
 from cmf_common.errors import InputError
 from cmf_common.landmark_list import STANDARD, LandmarkList
 from cmf_common.landmarks import Landmark, Landmarks, Status, in_order
-from cmf_common.markups import read_named_points
-from cmf_common.tables import coordinates, read_rows, write_rows
+from cmf_common.markups import read_named_points, read_point_rows
+from cmf_common.tables import write_rows
 
 _COLUMNS = ["name", "x", "y", "z", "confidence", "status"]
 _NOT_PLACED = [(0, 0, 0), (-1, -1, -1), (1, 1, 1)]  # as SkullEngine's files mark it
@@ -25,25 +25,34 @@ def read_landmarks(path: Path, listed: LandmarkList | None = STANDARD) -> Landma
 
     With no list, as for results, any name will do.
     """
-    return _by_name(((where, row["name"], _landmark(row, where)) for where, row in _rows(path)), listed)
+    return _by_name(((where, row["name"], point) for where, row, point in _rows(path)), listed)
 
 
 def read_labelled_landmarks(path: Path, listed: LandmarkList) -> Landmarks:
     """Someone's labels, as CSV or Slicer markups. A landmark that is merely not placed is left out, not absent."""
     if path.suffix.lower() != ".csv":
-        points = read_named_points(path)
-        return _by_name(((str(path), name, Landmark.at(at, 1, Status.FOUND)) for name, at in points), listed)
-    rows = ((where, row, _landmark(row, where)) for where, row in _rows(path))
+        points = ((str(path), name, Landmark.at(at, 1, Status.FOUND)) for name, at in read_named_points(path))
+        return _by_name(points, listed)
     labelled = (
         (where, row["name"], point)
-        for where, row, point in rows
+        for where, row, point in _rows(path)
         if point.position_mm not in (None, *_NOT_PLACED) or row.get("status", "").lower() == Status.ABSENT
     )
     return _by_name(labelled, listed)
 
 
-def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
-    return read_rows(path, _COLUMNS[:4], {"lmk_name": "name"})
+def _rows(path: Path) -> Iterator[tuple[str, dict[str, str], Landmark]]:
+    for where, row, position_mm in read_point_rows(path, named=True):
+        try:
+            confidence = float((row.get("confidence") or str(float(bool(position_mm)))).replace(",", "."))
+            status = Status((row.get("status") or "found").lower())
+        except ValueError as error:
+            raise InputError(f"{where}: a bad confidence or status ({error})") from error
+        yield (
+            where,
+            row,
+            Landmark(tuple(position_mm), confidence, status) if position_mm else Landmark(None, confidence),
+        )
 
 
 def _by_name(points: Iterator[tuple[str, str, Landmark]], listed: LandmarkList | None) -> Landmarks:
@@ -51,17 +60,6 @@ def _by_name(points: Iterator[tuple[str, str, Landmark]], listed: LandmarkList |
     for where, written, point in points:
         if (name := listed.spelling(written, where) if listed else written) in landmarks:
             raise InputError(f"{where}: {written!r} is listed twice")
-        landmarks[name] = point
+        if name is not None:
+            landmarks[name] = point
     return landmarks
-
-
-def _landmark(row: dict[str, str], where: str) -> Landmark:
-    cells = [row[axis] for axis in "xyz"]
-    try:
-        confidence = float((row.get("confidence") or str(float(any(cells)))).replace(",", "."))
-        status = Status((row.get("status") or "found").lower())
-    except ValueError as error:
-        raise InputError(f"{where}: a bad confidence or status ({error})") from error
-    if status is Status.ABSENT or not any(cells):
-        return Landmark(confidence=confidence)
-    return Landmark(tuple(coordinates(cells, where)), confidence, status)

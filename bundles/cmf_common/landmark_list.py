@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from cmf_common.ali_names import ALI_NAMES
 from cmf_common.errors import InputError
 from cmf_common.landmarks import GROUPS, INDEX, MIRROR, NAMES
 from cmf_common.tables import read_rows
@@ -71,10 +72,12 @@ class LandmarkList:
         chosen = {group: self if self.names(group) else other for group in GROUPS}
         return LandmarkList(tuple(one for group in GROUPS for one in chosen[group].definitions if one.group == group))
 
-    def spelling(self, name: str, where: str) -> str:
-        """The listed name that `name` stands for, whatever its letter case."""
+    def spelling(self, name: str, where: str) -> str | None:
+        """The name that `name` stands for, whatever its letter case; None for a point of ALI-CBCT's that we lack."""
         known = {_folded(one.name): one.name for one in (*self.definitions, *STANDARD.definitions)}
         if _folded(name) not in known:
+            if _folded(name) in ALI_NAMES:
+                return ALI_NAMES[_folded(name)]
             close = difflib.get_close_matches(_folded(name), known, 1, 0.8)
             hint = f"is {known[close[0]]} meant?" if close else "other names need a landmark list"
             raise InputError(f"{where}: {name!r} is not a landmark name; {hint}")

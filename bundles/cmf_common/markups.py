@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from cmf_common.errors import InputError
 from cmf_common.landmarks import NAMES, Landmark, Landmarks, in_order
-from cmf_common.tables import coordinates, read_text, split_row
+from cmf_common.tables import coordinates, read_rows, read_text, split_row
 
 _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/"
@@ -44,7 +45,30 @@ def read_points(path: Path) -> np.ndarray:
 
 
 def read_named_points(path: Path) -> list[tuple[str, np.ndarray]]:
+    if path.suffix.lower() == ".csv":
+        return [(row.get("name", ""), np.array(position)) for _, row, position in read_point_rows(path) if position]
     return _read_fcsv(path) if path.suffix.lower() == ".fcsv" else _read_json(path)
+
+
+def read_point_rows(path: Path, named: bool = False) -> Iterator[tuple[str, dict[str, str], list[float] | None]]:
+    """Each row of a CSV with its LPS position, if any. It is RAS if it says so, or has Slicer's columns r, a, s."""
+    aliases = {
+        "lmk_name": "name",
+        "label": "name",
+        "landmark": "name",
+        "l": "x",
+        "p": "y",
+        "r": "x",
+        "a": "y",
+        "s": "z",
+    }
+    declared = re.search(r"coordinate ?system\W+(\w+)", text := read_text(path), re.IGNORECASE)
+    in_ras = re.search(r'(^|[,;\t|]) *"?r"? *[,;\t|] *"?a"? *[,;\t|]', text, re.IGNORECASE | re.MULTILINE)
+    signs = _to_lps("RAS" if in_ras else declared[1] if declared else "LPS", path)
+    for where, row in read_rows(path, ["name", "x", "y", "z"][not named :], aliases):
+        cells = [row[axis] for axis in "xyz"]
+        placed = any(cells) and row.get("defined") != "0" and row.get("status", "").lower() != "absent"
+        yield where, row, (signs * coordinates(cells, where) + 0.0).tolist() if placed else None
 
 
 def _to_lps(system: object, path: Path) -> np.ndarray:
@@ -66,7 +90,7 @@ def _read_json(path: Path) -> list[tuple[str, np.ndarray]]:
                 if point.get("positionStatus", "defined") == "defined":
                     position = coordinates([str(value) for value in point["position"]], str(path))
                     points.append((str(point.get("label", "")), scale * position))
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path}: not a Slicer markups file ({type(error).__name__}: {error})") from error
     return points
 

@@ -6,13 +6,13 @@ import hashlib
 import json
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from cmf_common.errors import InputError
-from cmf_common.files import replacing
+from cmf_common.files import recover_folder, replacing_folder
 from cmf_common.landmark_files import read_landmarks, write_landmarks
 from cmf_common.landmarks import NAMES, Landmark, Landmarks, Status
 from cmf_common.markups import write_landmark_markups
@@ -31,8 +31,10 @@ def sha256(path: Path) -> str:
 class Results:
     """Results stay in memory until `save`, so the chain hands them on without touching the disk."""
 
-    def __init__(self, folder: Path, scan_hash: str) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, scan_hash: str, sides_assumed: bool = False) -> None:
+        """With `sides_assumed`, nothing that has a side can be found."""
+        self.folder, self.sides_assumed = folder, sides_assumed
+        recover_folder(folder)
         self.summary: dict[str, Any] = {"format": FORMAT, "scan_sha256": scan_hash}
         self._volumes: dict[str, Callable[[], Volume]] = {}
         self._landmarks: Landmarks | None = None
@@ -44,6 +46,15 @@ class Results:
                 raise InputError(f"{path}: not a cmfkit summary; move it, or choose another output folder") from error
             if not same_scan:
                 raise InputError(f"{folder}: holds the results of another scan; choose another output folder")
+
+    def complete(self, keys: dict[str, str]) -> bool:
+        """Whether just these stages made the stored results, in this order, and all their files are there."""
+        made = [(name, stage.get("key")) for name, stage in self.summary.get("stages", {}).items()]
+        return made == list(keys.items()) and all(map(self._stored, self.summary.get("files", {})))
+
+    def start_afresh(self) -> None:
+        self.summary.pop("stages", None)
+        self._landmarks = {}
 
     def volume(self, name: str) -> Volume | None:
         if name in self._volumes:
@@ -60,12 +71,17 @@ class Results:
         return self._landmarks
 
     def put_landmarks(self, landmarks: Landmarks) -> None:
+        for name, point in landmarks.items() if self.sides_assumed else []:
+            if point.position_mm and name.endswith(("-L", "-R")):
+                landmarks[name] = replace(point, status=Status.UNCERTAIN)
         self._landmarks = (self.landmarks() or dict.fromkeys(NAMES, Landmark())) | landmarks
         statuses = [point.status for point in self._landmarks.values()]
         self.summary["landmarks"] = {status: statuses.count(status) for status in Status}
 
     def report(self, group: str, name: str, doubts: list[str], absent: bool = False, **measurements: Any) -> None:
         """A structure is found only if there is no doubt about it; the doubts become its reason."""
+        if self.sides_assumed and group == "canal" and not absent:
+            doubts = [*doubts, "the file's format does not record left and right"]
         status = Status.ABSENT if absent else Status.UNCERTAIN if doubts else Status.FOUND
         reason = {"reason": "; ".join(doubts)} if doubts else {}
         self.summary.setdefault(group, {})[name] = {"status": status, **reason, **measurements}
@@ -83,7 +99,7 @@ class Results:
         return "\n".join(lines)
 
     def save(self) -> None:
-        """Every file is written under a draft name before any takes its own, and the summary comes last."""
+        """The folder changes in one step. Whatever else is in it stays."""
         writers: dict[str, Callable[[Path], None]] = {name: partial(self._write_volume, name) for name in self._volumes}
         if self._landmarks is not None:
             writers["landmarks.csv"] = partial(write_landmarks, self._landmarks)
@@ -93,14 +109,15 @@ class Results:
             if (path := self.folder / name).exists() and sha256(path) != hashes.get(name):
                 raise InputError(f"{path}: was edited or is not cmfkit's; move it, or choose another output folder")
         try:
-            with ExitStack() as stack, ThreadPoolExecutor() as pool:
-                summary = stack.enter_context(replacing(self.folder / "summary.json"))
-                drafts = {name: stack.enter_context(replacing(self.folder / name)) for name in writers}
-                list(pool.map(lambda name: writers[name](drafts[name]), writers))
-                hashes |= {name: sha256(draft) for name, draft in drafts.items()}
-                summary.write_text(json.dumps(self.summary, indent=2) + "\n", "utf-8")
+            with replacing_folder(self.folder) as draft, ThreadPoolExecutor() as pool:
+                for name in (*writers, "summary.json"):
+                    (draft / name).parent.mkdir(exist_ok=True)
+                    (draft / name).unlink(missing_ok=True)
+                list(pool.map(lambda name: writers[name](draft / name), writers))
+                hashes |= {name: sha256(draft / name) for name in writers}
+                (draft / "summary.json").write_text(json.dumps(self.summary, indent=2) + "\n", "utf-8")
         except OSError as error:
-            raise InputError(f"{self.folder}: the results cannot be written ({error.strerror})") from error
+            raise InputError(f"{self.folder}: the results cannot be written ({error.strerror or error})") from error
 
     def _stored(self, name: str) -> bool:
         return name in self.summary.get("files", {}) and (self.folder / name).exists()

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
+import re
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +18,7 @@ import torch
 from monai.transforms import Compose
 from torch import nn
 
-from cmf_common import __version__
+from cmf_common import __version__, ranks
 from cmf_common.cases import Case, Job
 from cmf_common.errors import InputError
 from cmf_common.intensity import Intensity, Levels
@@ -46,6 +49,7 @@ class Runner:
 
     @cached_property
     def network(self) -> nn.Module:
+        ranks.join(self.device)
         if not any(True for _ in self.network_def.parameters()):
             return self.network_def
         return for_inference(self.network_def, self.weights, self.device, self.notes)
@@ -53,7 +57,18 @@ class Runner:
     def run(self, jobs: Sequence[Job]) -> None:
         """Process and save every job."""
         _ = self.network  # bad weights fail before any scan is read
-        run_jobs(jobs, self.process)
+        raise_failures(run_jobs(jobs, self.process), len(jobs))
+
+    @cached_property
+    def weights_hash(self) -> dict[str, str]:
+        return {"weights_sha256": sha256(Path(self.weights))} if self.weights else {}
+
+    def key(self, job: Job) -> str:
+        """Changes with anything but the scan that this stage's result depends on."""
+        steps = [self.intensity, *self.preprocessing.transforms, self.inferer, *self.postprocessing.transforms]
+        settings = re.sub(r" at 0x\w+", "", repr(steps))
+        tracings = sorted(sha256(path) for path in job.tracings if path.is_file() and self.name.endswith("_expansion"))
+        return hashlib.sha256(repr([__version__, self.weights_hash, settings, tracings]).encode()).hexdigest()[:16]
 
     def process(self, case: Case) -> None:
         network, start = self.network, time.perf_counter()
@@ -62,27 +77,50 @@ class Runner:
             data = _apply(self.preprocessing, {"case": case})
             data["pred"] = self.inferer(data["image"], network) if "image" in data else None
             _apply(self.postprocessing, data)
-        weights = {"weights_sha256": sha256(Path(self.weights))} if self.weights else {}
-        summary = case.results.summary
-        summary.setdefault("stages", {})[self.name] = {"seconds": round(time.perf_counter() - start, 2), **weights}
+        summary, seconds = case.results.summary, round(time.perf_counter() - start, 2)
+        summary.setdefault("stages", {}).pop(self.name, None)  # so that they stand in the order in which they ran
+        summary["stages"][self.name] = {"seconds": seconds, **self.weights_hash, "key": self.key(case.job)}
         summary["versions"] = {"cmfkit": __version__, "monai": monai.__version__, "torch": torch.__version__}
 
 
-def run_jobs(jobs: Sequence[Job], process: Callable[[Case], None]) -> None:
-    """A bad case does not stop the others; all failures are raised together at the end."""
+def run_jobs(jobs: Sequence[Job], process: Callable[[Case], bool | None]) -> dict[Job, str]:
+    """This rank's share of the jobs. A bad case does not stop the others; returns every rank's failures.
+
+    `process` returns False if the case's stored results stand.
+    """
     failures = []
-    for job in jobs:
+    for folder in {job.folder.parent for job in jobs}:
+        _require_writable(folder)
+    for job in ranks.share(jobs):
         try:
-            case = Case(job)
-            process(case)
-            case.results.save()
-            logger.info("%s\n%s", job.folder, case.results.describe())
+            _run_job(job, process)
         except InputError as error:
-            failures.append(str(error))
-        case = None  # type: ignore[assignment]  # frees the scan before the next is read
+            failures.append((job, str(error)))
+        except Exception as error:
+            logger.debug("%s", job.image, exc_info=True)
+            failures.append((job, f"{job.image}: failed unexpectedly ({type(error).__name__}: {error})"))
+    return dict(ranks.gather(failures))
+
+
+def _run_job(job: Job, process: Callable[[Case], bool | None]) -> None:
+    case = Case(job)
+    if fresh := process(case) is not False:
+        case.results.save()
+    logger.info("%s%s\n%s", job.folder, "" if fresh else " (finished before)", case.results.describe())
+
+
+def _require_writable(folder: Path) -> None:
+    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(f"{folder}: the results cannot be written there ({error.strerror})") from error
+
+
+def raise_failures(failures: dict[Job, str], count: int) -> None:
     if failures:
-        heading = [f"{len(failures)} of {len(jobs)} scans failed"] if len(jobs) > 1 else []
-        raise InputError("\n".join(heading + failures))
+        heading = [f"{len(failures)} of {count} scans failed"] if count > 1 else []
+        raise InputError("\n".join([*heading, *failures.values()]))
 
 
 def _apply(steps: Compose, data: Data) -> Data:

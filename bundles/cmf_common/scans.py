@@ -1,52 +1,67 @@
-"""Reads and writes volumes. NIfTI's RAS becomes LPS here, and nowhere else."""
+"""The one way in which the chain, the bundles and training read a scan or a label."""
 
 from __future__ import annotations
 
 import os
 import zlib
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import nibabel
 import numpy as np
-import SimpleITK as sitk
-from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 
-from cmf_common.dicom import read_dicom
 from cmf_common.errors import InputError
-from cmf_common.grid import Grid
+from cmf_common.readers.archives import unzipped
+from cmf_common.readers.dicom import read_dicom
+from cmf_common.readers.itk_files import GIPL, read_with_itk
+from cmf_common.readers.nifti import read_nifti
+from cmf_common.readers.nifti import write_nifti as write_nifti
 from cmf_common.volume import Volume
 
 NIFTI = (".nii.gz", ".nii")
-VOLUME_SUFFIXES = (*NIFTI, ".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd")
-_SWAP_RAS_AND_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+VOLUME_SUFFIXES = (*NIFTI, ".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd", *GIPL)
+SCAN_SUFFIXES = (*VOLUME_SUFFIXES, ".zip")
+
+
+@dataclass(frozen=True)
+class ScanFile:
+    volume: Volume
+    gaps_mm: np.ndarray | None = None  # of a series put on a regular grid: the step that each slice was taken from
+    sides_assumed: bool = False
 
 
 def case_name(path: Path) -> str:
     """The file's or folder's name without the extensions of its format."""
     name = Path(os.path.abspath(path)).name  # noqa: PTH100 (a link keeps its own name)
-    suffix = next((end for end in (*VOLUME_SUFFIXES, ".dcm", ".mrk.json", ".fcsv") if name.lower().endswith(end)), "")
-    return name[: len(name) - len(suffix)] or name
+    ends = (*SCAN_SUFFIXES, ".dcm", ".mrk.json", ".fcsv", ".csv")
+    suffix = next((end for end in ends if name.lower().endswith(end)), "")
+    return name[: len(name) - len(suffix)].strip(" .") or "scan"
 
 
-def read_scan(path: Path) -> tuple[Volume, bool]:
-    """The scan, and whether it had to be put on a regular grid."""
+def read_scan(path: Path, series: str | None = None) -> ScanFile:
+    """`series` chooses among those of a DICOM export, by number or UID."""
+    name = path.name.lower()
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
-    if path.is_dir() or not path.name.lower().endswith(VOLUME_SUFFIXES):
-        return read_dicom(path)
-    return read_volume(path), False
+    if path.is_file() and name.endswith(VOLUME_SUFFIXES):
+        return ScanFile(read_volume(path), sides_assumed=name.endswith(GIPL))
+    try:
+        if path.is_file() and name.endswith(".zip"):
+            with unzipped(path) as folder:
+                return ScanFile(*read_dicom(folder, series))
+        return ScanFile(*read_dicom(path.parent if name == "dicomdir" else path, series))
+    except OSError as error:
+        raise InputError(f"{error.filename or path}: cannot be read ({error.strerror})") from error
 
 
 def read_volume(path: Path, mapped: bool = False) -> Volume:
-    """A NIfTI, NRRD or MetaImage file. With `mapped`, the voxels of a `.nii` stay on disk until they are used."""
+    """A NIfTI, NRRD, MetaImage or GIPL file. With `mapped`, a `.nii`'s voxels stay on disk until they are used."""
     try:
-        volume = _read_nifti(path, mapped) if path.name.lower().endswith(NIFTI) else _read_itk(path)
-    except (OSError, EOFError, RuntimeError, zlib.error, ImageFileError, HeaderDataError) as error:
-        cause = str(error).strip().splitlines()[-1]
+        volume = read_nifti(path, mapped) if path.name.lower().endswith(NIFTI) else read_with_itk(path)
+    except (OSError, EOFError, RuntimeError, ValueError, KeyError, OverflowError, zlib.error, HeaderDataError) as error:
+        cause = (str(error).strip().splitlines() or [""])[-1 if isinstance(error, RuntimeError) else 0]
         raise InputError(f"{path}: cannot be read; it may be truncated or of another format ({cause})") from error
-    if not volume.grid.voxel_mm3 > 0:
+    if not (np.isfinite(volume.grid.affine).all() and volume.grid.voxel_mm3 > 0):
         raise InputError(f"{path}: its voxels have no size")
     if (
         not mapped
@@ -55,44 +70,3 @@ def read_volume(path: Path, mapped: bool = False) -> Volume:
     ):
         raise InputError(f"{path}: holds NaN or infinite values")
     return volume
-
-
-def write_nifti(volume: Volume, path: Path) -> None:
-    affine = _SWAP_RAS_AND_LPS @ volume.grid.affine
-    image = nibabel.Nifti1Image(volume.voxels, affine)
-    image.set_sform(affine, "scanner")
-    image.set_qform(affine, "scanner")
-    image.header.set_xyzt_units("mm")
-    image.to_filename(path)
-
-
-def _read_nifti(path: Path, mapped: bool) -> Volume:
-    image: Any = nibabel.load(path, mmap=mapped)
-    _require_3d(
-        path, image.shape[:3] if set(image.shape[3:]) <= {1} else image.shape, image.get_data_dtype().kind in "iuf"
-    )
-    forms = [form for form, code in (image.get_sform(coded=True), image.get_qform(coded=True)) if code]
-    if not forms:
-        raise InputError(f"{path}: the header has neither sform nor qform, so left and right are unknown")
-    if np.linalg.det(forms[0]) * np.linalg.det(forms[-1]) < 0:
-        raise InputError(f"{path}: sform and qform are mirror images, so left and right are unknown")
-    affine = _SWAP_RAS_AND_LPS @ forms[0]
-    affine[:3] *= {"meter": 1000, "micron": 0.001}.get(image.header.get_xyzt_units()[0], 1)
-    voxels = np.asarray(image.dataobj).reshape(image.shape[:3])
-    dtype = np.float32 if voxels.dtype.kind == "f" else voxels.dtype.newbyteorder("=")
-    return Volume(voxels.astype(dtype, copy=False), Grid(voxels.shape, affine))
-
-
-def _read_itk(path: Path) -> Volume:
-    image = sitk.ReadImage(path)
-    _require_3d(path, image.GetSize(), image.GetNumberOfComponentsPerPixel() == 1)
-    if path.suffix.lower() in (".nrrd", ".nhdr") and not image.HasMetaDataKey("NRRD_space"):
-        raise InputError(f"{path}: the header names no anatomical space, so left and right are unknown")
-    return Volume.from_itk(image)
-
-
-def _require_3d(path: Path, shape: tuple[int, ...], grey: bool) -> None:
-    if len(shape) != 3 or min(shape) < 2 or not grey:
-        raise InputError(
-            f"{path}: {'an' if grey else 'a colour or layered'} image of size {shape}; expected one 3D volume"
-        )

@@ -37,7 +37,7 @@ class ShapeModel:
 
         Names that the model lacks get no answer, and neither do the rest once fewer than four remain.
         """
-        kept, misfits = [name for name in self.names if name in placed_mm], {}
+        kept, misfits = [name for name in self.names if name in placed_mm], dict[str, float]()
         while len(kept) >= 4:
             distances_mm, surprises = self._leave_each_out(kept, np.array([placed_mm[name] for name in kept]), noise_mm)
             if distances_mm.max() <= gross_mm:

@@ -19,7 +19,8 @@ def read_text(path: Path) -> str:
 
 
 def split_row(line: str, separator: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+    cells = csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
+    return [cell.strip() for cell in next(cells, [])]
 
 
 def read_rows(

@@ -18,7 +18,7 @@ from cmf_common.scans import VOLUME_SUFFIXES, case_name, read_volume
 from cmf_common.sides import Side, side_by_course
 from cmf_common.tubes import arc_lengths_mm, evenly, means_by_key
 
-TRACING_SUFFIXES = (".json", ".fcsv", *VOLUME_SUFFIXES)
+TRACING_SUFFIXES = (".json", ".fcsv", ".csv", *VOLUME_SUFFIXES)
 LONGEST_GAP_MM = 35.0
 _MOST_CELLS = 4000  # of 1 mm: two fully labelled canals take about 1500
 
@@ -40,7 +40,7 @@ def lines_through(points_mm: np.ndarray, paths: Sequence[Path]) -> dict[Side, np
 
 def _read(path: Path, grid: Grid) -> np.ndarray:
     if not path.is_file() or not path.name.lower().endswith(TRACING_SUFFIXES):
-        raise InputError(f"{path}: no such tracing; expected a .mrk.json, .fcsv, NIfTI, NRRD or MHA file")
+        raise InputError(f"{path}: no such tracing; expected a .mrk.json, .fcsv, CSV, NIfTI, NRRD or MHA file")
     if path.name.lower().endswith(VOLUME_SUFFIXES):
         mask = read_volume(path)
         if np.count_nonzero(mask.voxels) * mask.grid.voxel_mm3 > 20_000:

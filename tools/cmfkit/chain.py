@@ -7,12 +7,14 @@ from pathlib import Path
 
 from monai.bundle import ConfigParser
 
+from cmf_common import ranks
 from cmf_common.cases import Case, Job
 from cmf_common.errors import root_input_error
 from cmf_common.notes import Notes
-from cmf_common.runner import Runner, run_jobs
+from cmf_common.runner import Runner, raise_failures, run_jobs
 from cmf_common.weights import read_weights
 from cmfkit.bundles import BUNDLES_DIR
+from cmfkit.cohort import write_cohort
 from cmfkit.configs import Settings, applicable, as_setting, config_files
 
 BONE_BUNDLES = ("skull_coarse_jsd", "bone_refinement", "tooth_landmarks")
@@ -62,4 +64,16 @@ class Chain:
         on_stage(case.job, "writing")
 
     def run(self, jobs: Sequence[Job], on_stage: Callable[[Job, str], None] = lambda job, stage: None) -> None:
-        run_jobs(jobs, lambda case: self.process(case, on_stage))
+        """Cases that this very chain has finished before are left as they are."""
+
+        def unless_finished(case: Case) -> bool:
+            if case.results.complete({runner.name: runner.key(case.job) for runner in self.runners}):
+                return False
+            case.results.start_afresh()
+            self.process(case, on_stage)
+            return True
+
+        failures = run_jobs(jobs, unless_finished)
+        if not ranks.rank() and (len(jobs) > 1 or not failures):
+            write_cohort(jobs[0].folder.parent, failures)
+        raise_failures(failures, len(jobs))

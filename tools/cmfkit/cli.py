@@ -6,13 +6,18 @@ import argparse
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from cmf_common import __version__
 from cmf_common.errors import root_input_error
 from cmfkit.bundles import STAGES
 
-Parser = argparse.ArgumentParser
 FIELDS = ["head", "face", "jaws", "mandible", "maxilla", "small"]
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}; see `{self.prog} --help`\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -78,7 +83,10 @@ def _fold(command: Parser) -> None:
 
 
 def _run(command: Parser) -> None:
-    command.add_argument("scans", nargs="+", type=Path, metavar="SCAN", help="NIfTI, NRRD, MHA, or a DICOM folder")
+    command.add_argument(
+        "scans", nargs="+", type=Path, metavar="SCAN", help="a scan file, DICOM folder or zip, or a folder of them"
+    )
+    command.add_argument("--series", metavar="N", help="which series of a DICOM export, by number or UID")
     command.add_argument("--tracing", action="append", type=Path, metavar="FILE", help="expand it; may be repeated")
     command.add_argument(
         "--no-report", action="store_true", help="leave out meshes and the report (none is written yet)"

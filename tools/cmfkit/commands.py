@@ -29,11 +29,11 @@ def _settings(arguments: Namespace, bundles: Iterable[str] = (), paper: bool = F
 
 
 def run(arguments: Namespace) -> None:
-    from cmf_common.cases import list_jobs
+    from cmf_common.jobs import list_jobs
     from cmfkit.chain import Chain, chain_of
     from cmfkit.weight_files import weights_by_bundle
 
-    jobs = list_jobs(arguments.scans, None, arguments.output, arguments.tracing)
+    jobs = list_jobs(arguments.scans, None, arguments.output, arguments.tracing, arguments.series)
     bundles, weights = chain_of(bool(arguments.tracing)), weights_by_bundle(arguments.weights)
     _require_used(weights, bundles)
     chain = Chain(bundles, weights, _settings(arguments))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -10,11 +9,11 @@ from pathlib import Path
 from monai.bundle import ConfigParser
 
 from cmf_common import ranks
-from cmf_common.cases import Job
+from cmf_common.cases import Case, Job
 from cmf_common.datalist import FILE_NAME, DataList, Entry, read_datalist
 from cmf_common.errors import InputError
 from cmf_common.evaluation.scoring import Row
-from cmf_common.results import sha256
+from cmf_common.runner import raise_failures, run_jobs
 from cmf_common.tables import read_text
 from cmfkit.bundles import STAGES
 from cmfkit.chain import BONE_BUNDLES, Chain, load_runner
@@ -95,17 +94,16 @@ def _expand(entries: list[Entry], kind: str, weights: Path | None, training: Tra
     if not bundle:
         raise InputError(f"the labels are {kind!r}; expected dense, circle or deep")
     runner = load_runner(bundle, weights if kind == "deep" else None, **training.settings)
-    wanted = runner.weights and sha256(Path(runner.weights))
-
-    def done(folder: Path) -> bool:
-        summary = json.loads(read_text(folder / "summary.json")) if (folder / "summary.json").exists() else {}
-        return bool(wanted) and summary.get("stages", {}).get(bundle, {}).get("weights_sha256") == wanted
-
     jobs = [
         Job(one.image, training.output / "expanded" / kind / one.name, (one.tracing,)) for one in entries if one.tracing
     ]
-    runner.run([job for job in ranks.share(jobs) if not done(job.folder)])
-    ranks.wait_for_all()
+
+    def unless_done(case: Case) -> bool:
+        if fresh := not case.results.complete({runner.name: runner.key(case.job)}):
+            runner.process(case)
+        return fresh
+
+    raise_failures(run_jobs(jobs, unless_done), len(jobs))
 
 
 def train_skull(training: Training) -> list[Row]:

@@ -60,7 +60,7 @@ class DecodeAlongTracing:
             doubts[side] = ["the scan shows no canal along the tracing"]
             if path := self.finder(Volume(chance, near.grid), near.voxels > 0):
                 paths[side] = path
-                doubts[side] = self._bare(path, case.tracing[side]) + resolution_doubts(case.grid, self.sharp_below_mm)
+                doubts[side] = self._bare(path, case.tracing[side]) + resolution_doubts(case, path, self.sharp_below_mm)
         store_canals(case, paths, doubts)
         return data
 

@@ -55,7 +55,7 @@ class CanalChecks:
         else:
             checks["without skull_coarse_jsd nothing confirms the mandible or the foramina"] = True
         return [doubt for doubt, applies in checks.items() if applies] + resolution_doubts(
-            case.grid, self.sharp_below_mm
+            case, path, self.sharp_below_mm
         )
 
     def reaches(self, case: Case, bones: Volume, path: CanalPath, side: Side, end: int) -> bool:

@@ -97,7 +97,7 @@ class Converter:
 
 def _read_scan(source: Source) -> Converted:
     assert source.scan
-    scan = read_array(source.scan) if source.scan.suffix == ".npy" else read_scan(source.scan)[0]
+    scan = read_array(source.scan) if source.scan.suffix == ".npy" else read_scan(source.scan).volume
     narrow = scan.voxels.astype(np.int16)
     voxels = narrow if np.array_equal(narrow, scan.voxels) else scan.voxels.astype(np.float32)
     return Converted(Volume(voxels, scan.grid), Levels.of(voxels, str(source.scan)))

@@ -6,10 +6,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import pydicom
-
 from cmf_common.datalist import FILE_NAME
-from cmf_common.scans import VOLUME_SUFFIXES, case_name
+from cmf_common.readers.dicom_series import read_header
+from cmf_common.scans import SCAN_SUFFIXES, case_name
 from cmfkit.datasets.sources import SPLIT_WORDS, Meanings, Problems, Source, Structure
 
 CASE_TABLE, LANDMARK_TABLE = "cases.csv", "landmark_list.csv"
@@ -57,18 +56,18 @@ def plain_cases(root: Path, problems: Problems) -> list[Source]:
 def _files(folder: Path, root: Path) -> Iterator[Path]:
     """A folder of DICOM slices counts as one file."""
     paths = sorted(folder.glob("[!.]*"))
-    if folder != root and any(path.is_file() and pydicom.misc.is_dicom(path) for path in paths[:10]):
+    if folder != root and any(path.is_file() and read_header(path) is not None for path in paths[:10]):
         yield folder
     for path in paths:
         if path.is_dir() and not (path / FILE_NAME).exists():
             yield from _files(path, root)
-        elif path.name.lower().endswith((*VOLUME_SUFFIXES, ".mrk.json", ".fcsv", ".csv")):
+        elif path.name.lower().endswith((*SCAN_SUFFIXES, ".mrk.json", ".fcsv", ".csv")):
             yield from [] if folder == root and path.name.lower() in (CASE_TABLE, LANDMARK_TABLE) else [path]
 
 
 def _parse(path: Path) -> tuple[str, list[str]]:
     """The case's name, and the telling words, the nearest to the file's extension first."""
-    stem, words = re.sub(r"\.csv$", "", case_name(path), flags=re.IGNORECASE), list[str]()
+    stem, words = case_name(path), list[str]()
     while (last := re.search(r"(?:^|[-_. ])([A-Za-z]+|0000)$", stem)) and last[1].lower() in _ROLES:
         if last[1] == "0000" and path.parent.name.lower() != "imagestr":  # nnU-Net's channel, or else a case's number
             break

@@ -1,0 +1,1 @@
+"""One reader a format. `cmf_common.scans` chooses among them."""
