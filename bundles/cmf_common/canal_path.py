@@ -16,6 +16,8 @@ from cmf_common.sides import Side
 from cmf_common.tubes import arc_lengths_mm, draw_tube
 from cmf_common.volume import Volume, occupied_window
 
+_BRIDGE_MM_PER_MM3 = 0.4  # a piece earns a bridge of about twice its own length, so that a speck earns none
+
 
 @dataclass(frozen=True)
 class CanalPath:
@@ -79,10 +81,12 @@ class PathFinder:
             return None
         taken, *others = (np.argwhere(numbers == number) for number in large)
         while others:
-            gaps = [KDTree(taken).query(other)[0].min() for other in others]
-            if min(gaps) * seen.grid.spacing_mm[0] > self.longest_bridge_mm:
+            gaps_mm = np.array([KDTree(taken).query(other)[0].min() for other in others]) * seen.grid.spacing_mm[0]
+            earned_mm = np.array(list(map(len, others))) * seen.grid.voxel_mm3 * _BRIDGE_MM_PER_MM3
+            gaps_mm[gaps_mm > np.minimum(earned_mm, self.longest_bridge_mm)] = np.inf
+            if np.isinf(gaps_mm.min()):
                 break
-            taken = np.vstack([taken, others.pop(int(np.argmin(gaps)))])
+            taken = np.vstack([taken, others.pop(int(gaps_mm.argmin()))])
         return seen.grid.to_world(taken)
 
     def _around(self, chance: Volume, line_mm: np.ndarray) -> Volume:

@@ -26,6 +26,7 @@ class RefinementSampler:
     coarsest_mm: float
     centres: Sequence[str] = ()
     guided: bool = True
+    thinnest: float = 0.5  # the share of a coarse voxel that bone may have to fill for the guide to show it
 
     def __call__(self, example: Example, rng: np.random.Generator) -> Patch | None:
         points_mm = self._candidates(example, rng)
@@ -33,7 +34,7 @@ class RefinementSampler:
             return None
         spacing_mm = self.spacing_mm if rng.random() < 0.6 else rng.uniform(self.spacing_mm, self.coarsest_mm)
         view = example.view(Grid.centred(pick(points_mm, 12 if self.centres else 6, rng), self.shape, spacing_mm))
-        guides = [degrade(view.bones, spacing_mm, rng)] if self.guided else []
+        guides = [degrade(view.bones, spacing_mm, self.thinnest, rng)] if self.guided else []
         return {"image": torch.cat([view.image[None], *guides]), "label": view.bones}
 
     def _candidates(self, example: Example, rng: np.random.Generator) -> np.ndarray:
@@ -47,7 +48,7 @@ class RefinementSampler:
         return example.bone_points_mm(label if len(example.bone_points_mm(label)) else 3 - label)
 
 
-def degrade(bones: torch.Tensor, spacing_mm: float, rng: np.random.Generator) -> torch.Tensor:
+def degrade(bones: torch.Tensor, spacing_mm: float, thinnest: float, rng: np.random.Generator) -> torch.Tensor:
     """(2, x, y, z) chances of midface and mandible: blurred, shifted, and too fat or too thin by turns."""
     factor = max(2, round(2 / spacing_mm))
     masks = torch.stack([bones == 1, bones == 2]).float()[None]
@@ -55,7 +56,7 @@ def degrade(bones: torch.Tensor, spacing_mm: float, rng: np.random.Generator) ->
     masks = functional.pad(masks, [pad for step in shift for pad in (step, -step)], "replicate")
     coarse = functional.avg_pool3d(masks, factor, ceil_mode=True)
     coarse = torch.lerp(coarse, functional.avg_pool3d(coarse, 3, 1, 1, count_include_pad=False), rng.uniform(0, 0.8))
-    drift = torch.tensor(rng.normal(rng.uniform(0.25, 0.5), 0.1, (1, 1, 4, 4, 4)), dtype=torch.float32).clamp(min=0.12)
+    drift = torch.tensor(rng.normal(rng.uniform(0.25, thinnest), 0.1, (1, 1, 4, 4, 4)), dtype=torch.float32).clamp(min=0.12)
     threshold = functional.interpolate(drift.to(bones.device), coarse.shape[2:], mode="trilinear")
     coarse = torch.sigmoid(rng.uniform(2, 5) * torch.log((coarse + 0.01) / threshold))
     fine = functional.interpolate(coarse, scale_factor=factor, mode="trilinear")

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 from skimage.morphology import isotropic_closing, isotropic_dilation
+from skimage.restoration import inpaint_biharmonic
 from skimage.segmentation import watershed
 
 from cmf_common.grid import Box, Grid
@@ -70,6 +71,17 @@ def parts_from_ct(source: Volume, recipe: dict[str, Any]) -> Volume:
     crowns = parts[grid.window(Box(*np.array(recipe["crowns_box_mm"])))]
     crowns[crowns == Part.SKULL], crowns[crowns == Part.MANDIBLE] = Part.UPPER_CROWNS, Part.LOWER_CROWNS
     return Volume(parts, grid)
+
+
+def close_front_wall(parts: Volume, foramen_mm: np.ndarray) -> None:
+    """Span a hole in the sinus's front wall, under the infraorbital foramen, with a smooth sheet of bone."""
+    part = parts.voxels[parts.grid.window(Box(foramen_mm - [16, 14, 22], foramen_mm + np.array([16, 22, 6])))]
+    wall = part == Part.SKULL
+    seen, depth = wall.any(axis=1), wall.argmax(axis=1).astype(float)
+    hole = ndimage.binary_fill_holes(isotropic_closing(seen, 6) | seen) & ~seen
+    depth = inpaint_biharmonic(depth, ~seen | ndimage.binary_dilation(hole, iterations=2))
+    behind = np.arange(part.shape[1])[:, None] - depth[:, None]
+    part[ndimage.binary_dilation(hole, iterations=2)[:, None] & (np.abs(behind - 1) < 1.4) & (part == 0)] = Part.SKULL
 
 
 def tissue_classes(source: Volume) -> Volume:

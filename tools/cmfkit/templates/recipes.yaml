@@ -11,6 +11,7 @@ atlas:
   nasion_mm: [7.5, -75, 44]
   turn_deg: [6, 3.8, 1.6]
   labels: {other_bone: [9, 11, 12, 13, 14, 15, 16, 17], skull: [10], mandible: [25]}
+  holes_under: [ION-L, ION-R]
 male:
   file: scans/nlm_male_head.nii.gz
   nasion_mm: [255.8, 157, 1163]
