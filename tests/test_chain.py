@@ -9,8 +9,9 @@ import SimpleITK as sitk
 from conftest import DATA, ROOT, cmfkit, dice, needs_data
 from scipy import ndimage
 from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
 
-from cmf_common.grid import Grid
+from cmf_common.grid import Box, Grid
 from cmf_common.landmark_files import read_landmarks
 from cmf_common.landmarks import GROUPS, NAMES, ON_MANDIBLE, ON_SKULL, positions, rows
 from cmf_common.scans import read_volume, write_nifti
@@ -36,15 +37,38 @@ def test_a_simulated_head(simulated, chain_result):
     assert np.nanmedian(landmark_errors(chain_result, simulated, "tooth")) < 2
 
 
-def test_axis_order_format_and_grey_scale_do_not_matter(simulated, chain_result, tmp_path):
-    image = sitk.DICOMOrient(sitk.ReadImage(simulated / "scan.nii.gz"), "IRA") + 1024
-    sitk.WriteImage(image, tmp_path / "turned.mha")
-    assert cmfkit("run", tmp_path / "turned.mha", "-o", tmp_path) == 0
-    assert np.nanmax(landmark_errors(tmp_path / "turned", chain_result, "bone")) < 0.5
-    turned, plain = (read_volume(folder / "canal.nii.gz") for folder in (tmp_path / "turned", chain_result))
-    assert turned.grid.matches(Volume.from_itk(image).grid)
+@pytest.mark.parametrize(("seed", "suffix"), [(0, ".mha"), (1, ".nrrd"), (2, ".nii")])
+def test_axis_order_format_and_grey_scale_do_not_matter(simulated, chain_result, tmp_path, seed, suffix):
+    rng = np.random.default_rng(seed)
+    order = "".join(rng.choice(list(pair)) for pair in rng.permutation(["LR", "AP", "SI"]))
+    image = sitk.DICOMOrient(sitk.ReadImage(simulated / "scan.nii.gz"), order) + 1024 * seed
+    sitk.WriteImage(image, tmp_path / f"turned{suffix}")
+    assert cmfkit("run", tmp_path / f"turned{suffix}", "-o", tmp_path) == 0
+    assert max(np.nanmax(landmark_errors(tmp_path / "turned", chain_result, group)) for group in GROUPS) < 0.5
+    assert read_volume(tmp_path / "turned/canal.nii.gz").grid.matches(Volume.from_itk(image).grid)
+    assert same_sides(tmp_path / "turned", chain_result, 0.9)
+
+
+def same_sides(first, second, least_dice):
+    turned, plain = (read_volume(folder / "canal.nii.gz") for folder in (first, second))
     back = turned.resampled(plain.grid, nearest=True).voxels
-    assert min(dice(back == side, plain.voxels == side) for side in (1, 2)) > 0.9
+    return min(dice(back == side, plain.voxels == side) for side in (1, 2)) > least_dice
+
+
+def test_an_oblique_copy_gives_the_same_patient(simulated, chain_result, tmp_path):
+    scan, turn = (
+        read_volume(simulated / "scan.nii.gz"),
+        Rotation.from_euler("xyz", [9, -6, 20], degrees=True).as_matrix(),
+    )
+    upright = Grid.covering(
+        Box.around(Volume(scan.voxels[::4, ::4, ::4] > -400, scan.grid.binned(4)).points_mm() @ turn).grown(6), 0.7
+    )
+    oblique = Grid(upright.shape, nibabel.affines.from_matvec(turn) @ upright.affine)
+    write_nifti(scan.resampled(oblique, fill=int(scan.voxels[0, 0, 0])), tmp_path / "oblique.nii")
+    assert cmfkit("run", tmp_path / "oblique.nii", "-o", tmp_path) == 0
+    errors = np.concatenate([landmark_errors(tmp_path / "oblique", chain_result, group) for group in GROUPS])
+    print(np.nanpercentile(errors, [50, 90, 95, 99, 100]))
+    assert np.nanpercentile(errors, 95) < 0.5 and same_sides(tmp_path / "oblique", chain_result, 0.7)
 
 
 def test_a_tracing_of_one_side_is_expanded(simulated, tmp_path):

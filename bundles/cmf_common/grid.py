@@ -70,6 +70,13 @@ class Grid:
         shape = np.ceil((box.size_mm / spacing_mm + 1) / multiple - 1e-4) * multiple
         return cls.centred(box.centre_mm, shape, spacing_mm)
 
+    @classmethod
+    def anchored(cls, box: Box, spacing_mm: float, multiple: int) -> Grid:
+        """Like `covering`, but of blocks that are fixed in space, so a network sees anatomy alike in any box."""
+        block_mm = spacing_mm * multiple
+        first, last = np.floor(box.low_mm / block_mm + 0.01), np.ceil(box.high_mm / block_mm - 0.01)
+        return cls.aligned(first * block_mm + spacing_mm / 2, np.maximum(last - first, 1) * multiple, spacing_mm)
+
     @property
     def spacing_mm(self) -> np.ndarray:
         return np.linalg.norm(self.affine[:3, :3], axis=0)

@@ -56,7 +56,9 @@ def degrade(bones: torch.Tensor, spacing_mm: float, thinnest: float, rng: np.ran
     masks = functional.pad(masks, [pad for step in shift for pad in (step, -step)], "replicate")
     coarse = functional.avg_pool3d(masks, factor, ceil_mode=True)
     coarse = torch.lerp(coarse, functional.avg_pool3d(coarse, 3, 1, 1, count_include_pad=False), rng.uniform(0, 0.8))
-    drift = torch.tensor(rng.normal(rng.uniform(0.25, thinnest), 0.1, (1, 1, 4, 4, 4)), dtype=torch.float32).clamp(min=0.12)
+    drift = torch.tensor(rng.normal(rng.uniform(0.25, thinnest), 0.1, (1, 1, 4, 4, 4)), dtype=torch.float32).clamp(
+        min=0.12
+    )
     threshold = functional.interpolate(drift.to(bones.device), coarse.shape[2:], mode="trilinear")
     coarse = torch.sigmoid(rng.uniform(2, 5) * torch.log((coarse + 0.01) / threshold))
     fine = functional.interpolate(coarse, scale_factor=factor, mode="trilinear")

@@ -24,9 +24,7 @@ class Downsample:
 
     def __call__(self, data: Data) -> Data:
         scan = data["case"].scan
-        grid = Grid.covering(scan.grid.box, self.spacing_mm, self.multiple)
-        # A NIfTI header holds eighths of a mm exactly, so this grid is the same when it is read back.
-        grid = Grid.aligned((grid.box.low_mm * 8).round() / 8, grid.shape, self.spacing_mm)
+        grid = Grid.anchored(scan.grid.box, self.spacing_mm, self.multiple)
         return data | {"image": scan.sample(grid), "grid": grid}
 
 
@@ -68,7 +66,6 @@ class JointInferer:
     def _around(self, bone: np.ndarray) -> Window:
         window = []
         for part, size in zip(occupied_window(bone), bone.shape, strict=True):
-            length = min(size, -(-(part.stop - part.start + 2 * self.margin) // self.multiple) * self.multiple)
-            start = int(np.clip((part.start + part.stop - length) // 2, 0, size - length))
-            window.append(slice(start, start + length))
+            start, stop = (part.start - self.margin) // self.multiple, -(-(part.stop + self.margin) // self.multiple)
+            window.append(slice(max(start * self.multiple, 0), min(stop * self.multiple, size)))
         return tuple(window)

@@ -32,6 +32,7 @@ class CropToTeeth:
     most_size_mm: list[float]
     spacing_mm: float
     multiple: int
+    anchored: bool
 
     def __call__(self, data: Data) -> Data:
         case = data["case"]
@@ -44,7 +45,8 @@ class CropToTeeth:
         if (box := Box.around(anchors_mm) if len(anchors_mm) else _found_mandible(case)) is None:
             return data
         half_mm = np.clip(box.grown(self.margin_mm).size_mm, self.least_size_mm, self.most_size_mm) / 2
-        grid = Grid.covering(Box(box.centre_mm - half_mm, box.centre_mm + half_mm), self.spacing_mm, self.multiple)
+        cover = Grid.anchored if self.anchored else Grid.covering
+        grid = cover(Box(box.centre_mm - half_mm, box.centre_mm + half_mm), self.spacing_mm, self.multiple)
         return data | {"image": case.scan.sample(grid), "grid": grid}
 
 
