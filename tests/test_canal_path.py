@@ -24,7 +24,7 @@ def find(*lines, foramen_mm=None):
 
 def test_a_whole_canal_raises_no_doubt_and_a_far_pocket_is_dropped():
     path = find(LINE, np.array([[45, -25, 15], [45, -21, 15.0]]))
-    assert path.doubts() == []
+    assert not any(path.doubts().values())
     assert KDTree(LINE).query(Volume(path.chance.voxels > 127, path.chance.grid).points_mm())[0].max() < 1.6
 
 
@@ -33,7 +33,7 @@ def test_a_gap_is_bridged_and_reported_by_position():
     assert ndimage.label(path.chance.voxels > 127)[1] == 1
     (stretch,) = path.bridged_mm
     assert stretch.mean(axis=0) == pytest.approx(LINE[49], abs=1.5)
-    assert "bridged" in path.doubts()[0]
+    assert [("bridged" in reason, 0 < where.mean() < 0.5) for reason, where in path.doubts().items()] == [(True, True)]
 
 
 def test_the_path_stops_at_the_mental_foramen():

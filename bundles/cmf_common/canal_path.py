@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
@@ -12,10 +13,17 @@ from skimage.graph import MCP_Geometric
 from cmf_common.cases import Case
 from cmf_common.chances import HALF, labels_on, pieces, volume_ml
 from cmf_common.grid import Box
+from cmf_common.landmarks import Status
+from cmf_common.markups import write_curves
 from cmf_common.sides import Side
-from cmf_common.tubes import arc_lengths_mm, draw_tube
+from cmf_common.tracings import centreline_file
+from cmf_common.tubes import arc_lengths_mm, draw_tube, evenly, runs
 from cmf_common.volume import Volume, occupied_window
 
+# Each reason to doubt a canal, and the points of its line that it holds for; True is all of them.
+Doubts = dict[str, np.ndarray | bool]
+EDGE_MM = 2.5  # an end this near the field's edge is cut off by it
+_DOUBT_SPREADS_MM = 4.0
 _BRIDGE_MM_PER_MM3 = 0.4  # a piece earns a bridge of about twice its own length, so that a speck earns none
 
 
@@ -30,9 +38,14 @@ class CanalPath:
     def length_mm(self) -> float:
         return float(arc_lengths_mm(self.line_mm)[-1])
 
-    def doubts(self) -> list[str]:
+    def near(self, points_mm: np.ndarray, within_mm: float) -> np.ndarray:
+        """Which points of the line have one of `points_mm` that close."""
+        return KDTree(points_mm.reshape(-1, 3)).query(self.line_mm)[0] <= within_mm
+
+    def doubts(self) -> Doubts:
         bridged_mm = sum(arc_lengths_mm(stretch)[-1] for stretch in self.bridged_mm)
-        return [f"{bridged_mm:.0f} mm of it is bridged without evidence"] if bridged_mm > 2 else []
+        where = bridged_mm > 2 and self.near(np.vstack(self.bridged_mm), 0)
+        return {f"{bridged_mm:.0f} mm of it is bridged without evidence": where}
 
 
 @dataclass
@@ -67,7 +80,7 @@ class PathFinder:
             return None
         line_mm = ndimage.gaussian_filter1d(chance.grid.to_world(path_ijk), 2, axis=0, mode="nearest")
         evidence = chance.voxels[tuple(path_ijk.T)]
-        bridged = [line_mm[run] for run in ndimage.find_objects(ndimage.label(evidence <= self.seen_above)[0])]
+        bridged = [line_mm[run] for run in runs(evidence <= self.seen_above)]
         return CanalPath(self._around(chance, line_mm), line_mm, evidence, [line for line in bridged if len(line) > 1])
 
     def _chain(self, seen: Volume) -> np.ndarray | None:
@@ -137,29 +150,42 @@ def _cheapest_path(chance: Volume, allowed: np.ndarray, ends_mm: np.ndarray) -> 
     return np.array(search.traceback(end)) if np.isfinite(search.find_costs([start], [end])[0][end]) else None
 
 
-def resolution_doubts(case: Case, path: CanalPath, sharp_below_mm: float) -> list[str]:
-    step_mm = case.coarsest_step_mm(path.line_mm)
-    return [f"voxels or slice steps of {step_mm:.1f} mm show a canal poorly"] if step_mm > sharp_below_mm else []
+def resolution_doubts(case: Case, path: CanalPath, sharp_below_mm: float) -> Doubts:
+    steps_mm = case.steps_mm(path.line_mm)
+    return {f"voxels or slice steps of {steps_mm.max():.1f} mm show a canal poorly": steps_mm > sharp_below_mm}
 
 
-def store_canals(case: Case, paths: dict[Side, CanalPath], doubts: dict[Side, list[str]]) -> None:
-    """Write `canal.nii.gz` and each side's status. A side without a path is absent, for the reason in its doubts."""
+def store_canals(case: Case, paths: dict[Side, CanalPath], doubts: dict[Side, Doubts]) -> None:
+    """Write `canal.nii.gz`, the centrelines and each side's status. A side without a path is absent, by its doubts."""
     labels = labels_on(case.grid, {side: path.chance for side, path in paths.items()})
     for side in Side:
         if path := paths.get(side):
             draw_tube(labels, path.line_mm, 0.4, side)  # keeps it unbroken between thick slices
             _drop_specks(labels, path, side)
-            case.results.report(
-                "canal",
-                side.name.lower(),
-                path.doubts() + doubts[side],
-                length_mm=round(path.length_mm, 1),
-                volume_ml=volume_ml(path.chance),
-                bridged_mm=[stretch[[0, -1]].round(1).tolist() for stretch in path.bridged_mm],
-            )
+            _report(case, side, path, path.doubts() | doubts[side])
+            case.results.put_file(centreline_file(side), partial(write_curves, [evenly(path.line_mm, 3)]))
         else:
-            case.results.report("canal", side.name.lower(), doubts[side], absent=True)
+            case.results.report("canal", side.name.lower(), list(doubts[side]), absent=True)
+            case.results.drop_file(centreline_file(side))
     case.results.put_volume("canal.nii.gz", labels)
+
+
+def _report(case: Case, side: Side, path: CanalPath, doubts: Doubts) -> None:
+    doubted = np.full(len(path.line_mm), case.results.sides_assumed)
+    for where in doubts.values():
+        doubted |= where
+    stretches = runs(path.near(path.line_mm[doubted], _DOUBT_SPREADS_MM))
+    ends_mm = path.line_mm[[0, -1]]
+    entry = case.results.report(
+        "canal",
+        side.name.lower(),
+        [reason for reason, where in doubts.items() if np.any(where)],
+        bridged_mm=[stretch[[0, -1]].round(1).tolist() for stretch in path.bridged_mm],
+        uncertain_mm=[path.line_mm[run][[0, -1]].round(1).tolist() for run in stretches],
+        cut_mm=ends_mm[case.field.depth_mm(ends_mm) < EDGE_MM].round(1).tolist(),
+    )
+    if entry["status"] == Status.FOUND:
+        entry |= {"length_mm": round(path.length_mm, 1), "volume_ml": volume_ml(path.chance)}
 
 
 def _drop_specks(labels: Volume, path: CanalPath, side: Side) -> None:

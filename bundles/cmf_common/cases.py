@@ -38,7 +38,7 @@ class Case:
         self.grid = self.volume.grid
         digest = hashlib.sha256(self.volume.voxels.ravel("F").data)
         digest.update((self.grid.affine.round(3) + 0.0).tobytes())
-        self.results = Results(job.folder, digest.hexdigest(), file.sides_assumed)
+        self.results = Results(job.folder, digest.hexdigest(), file.sides_assumed, job.tracings)
         if self.gaps_mm is not None:
             self.results.put_volume("scan.nii.gz", self.volume)
 
@@ -54,13 +54,13 @@ class Case:
             self._scans[self.intensity] = Scan(self.volume, self.intensity(self.volume.voxels, str(self.job.image)))
         return self._scans[self.intensity]
 
-    def coarsest_step_mm(self, points_mm: np.ndarray) -> float:
-        """The largest voxel side, or step between real slices, at any of the points."""
-        step_mm = float(self.grid.spacing_mm.max())
+    def steps_mm(self, points_mm: np.ndarray) -> np.ndarray:
+        """The largest voxel side, or step between real slices, at each point."""
+        steps_mm = np.full(len(points_mm), self.grid.spacing_mm.max())
         if self.gaps_mm is None:
-            return step_mm
+            return steps_mm
         slices = self.grid.to_index(points_mm)[:, 2].round().astype(int).clip(0, len(self.gaps_mm) - 1)
-        return max(step_mm, float(self.gaps_mm[slices].max()))
+        return np.maximum(steps_mm, self.gaps_mm[slices])
 
     @cached_property
     def field(self) -> FieldOfView:

@@ -12,7 +12,7 @@ from cmf_common.cases import Job
 from cmf_common.errors import InputError
 from cmf_common.readers.dicom_series import read_header
 from cmf_common.scans import SCAN_SUFFIXES, case_name
-from cmf_common.tracings import TRACING_SUFFIXES
+from cmf_common.tracings import CENTRELINES, TRACING_SUFFIXES
 
 Paths = str | Path | Sequence[str | Path] | None
 
@@ -112,5 +112,7 @@ def _tracings_of(name: str, tracings: list[Path]) -> tuple[Path, ...]:
     files = [path for path in tracings if not path.is_dir()]
     for folder in filter(Path.is_dir, tracings):
         named = [path for path in sorted(folder.iterdir()) if case_name(path).casefold() == name.casefold()]
+        if folder.name == CENTRELINES and folder.resolve().parent.name == name:
+            named = sorted(folder.iterdir())
         files += [path for path in named if path.name.lower().endswith(TRACING_SUFFIXES)]
     return tuple(files)

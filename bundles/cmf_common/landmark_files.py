@@ -8,7 +8,7 @@ from pathlib import Path
 from cmf_common.errors import InputError
 from cmf_common.landmark_list import STANDARD, LandmarkList
 from cmf_common.landmarks import Landmark, Landmarks, Status, in_order
-from cmf_common.markups import read_named_points, read_point_rows
+from cmf_common.markups import read_markups, read_named_points, read_point_rows
 from cmf_common.tables import write_rows
 
 _COLUMNS = ["name", "x", "y", "z", "confidence", "status"]
@@ -39,6 +39,26 @@ def read_labelled_landmarks(path: Path, listed: LandmarkList) -> Landmarks:
         if point.position_mm not in (None, *_NOT_PLACED) or row.get("status", "").lower() == Status.ABSENT
     )
     return _by_name(labelled, listed)
+
+
+def read_marked_landmarks(path: Path) -> Landmarks:
+    """Standard landmarks with the statuses that the file gives them; a markup's status is its description."""
+    if path.suffix.lower() == ".csv":
+        points = [
+            (where, row["name"], _unambiguous(row, point, where)) for where, row, point in _rows(path)
+        ]
+    else:
+        points = [
+            (str(path), name, Landmark.at(at, 1, Status.UNCERTAIN if "uncertain" in note.lower() else Status.FOUND))
+            for name, at, note in read_markups(path)
+        ]
+    return _by_name(iter(points), STANDARD)
+
+
+def _unambiguous(row: dict[str, str], point: Landmark, where: str) -> Landmark:
+    if not point.position_mm and row.get("status", "").lower() == Status.ABSENT and any(row[axis] for axis in "xyz"):
+        raise InputError(f"{where}: {row['name']} has coordinates and is marked absent; change one of the two")
+    return point if point.position_mm not in _NOT_PLACED else Landmark()
 
 
 def _rows(path: Path) -> Iterator[tuple[str, dict[str, str], Landmark]]:

@@ -18,7 +18,8 @@ _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/"
     "markups-schema-v1.0.3.json#"
 )
-_FCSV_COLUMNS = ["id", "x", "y", "z", "ow", "ox", "oy", "oz", "vis", "sel", "lock", "label"]
+_FCSV_COLUMNS = ["id", "x", "y", "z", "ow", "ox", "oy", "oz", "vis", "sel", "lock", "label", "desc"]
+Marked = tuple[str, np.ndarray, str]  # a point's label, LPS position and description
 _TO_LPS = {"LPS": (1, 1, 1), "1": (1, 1, 1), "RAS": (-1, -1, 1), "0": (-1, -1, 1)}
 
 
@@ -47,6 +48,10 @@ def read_points(path: Path) -> np.ndarray:
 def read_named_points(path: Path) -> list[tuple[str, np.ndarray]]:
     if path.suffix.lower() == ".csv":
         return [(row.get("name", ""), np.array(position)) for _, row, position in read_point_rows(path) if position]
+    return [(name, point) for name, point, _ in read_markups(path)]
+
+
+def read_markups(path: Path) -> list[Marked]:
     return _read_fcsv(path) if path.suffix.lower() == ".fcsv" else _read_json(path)
 
 
@@ -77,7 +82,7 @@ def _to_lps(system: object, path: Path) -> np.ndarray:
     return np.array(signs, float)
 
 
-def _read_json(path: Path) -> list[tuple[str, np.ndarray]]:
+def _read_json(path: Path) -> list[Marked]:
     points = []
     try:
         for markup in json.loads(read_text(path))["markups"]:
@@ -89,13 +94,13 @@ def _read_json(path: Path) -> list[tuple[str, np.ndarray]]:
             for point in markup.get("controlPoints", []):
                 if point.get("positionStatus", "defined") == "defined":
                     position = coordinates([str(value) for value in point["position"]], str(path))
-                    points.append((str(point.get("label", "")), scale * position))
+                    points.append((str(point.get("label", "")), scale * position, str(point.get("description", ""))))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path}: not a Slicer markups file ({type(error).__name__}: {error})") from error
     return points
 
 
-def _read_fcsv(path: Path) -> list[tuple[str, np.ndarray]]:
+def _read_fcsv(path: Path) -> list[Marked]:
     text = read_text(path)
     system = re.search(r"#\s*CoordinateSystem\s*=\s*(\w+)", text, re.IGNORECASE)
     if not system:
@@ -109,5 +114,5 @@ def _read_fcsv(path: Path) -> list[tuple[str, np.ndarray]]:
         if line.strip(' ,;\t"') and not line.lstrip(' "').startswith("#"):
             row = dict(zip(columns, max((split_row(line, mark) for mark in ";\t,"), key=len), strict=False))
             position = coordinates([row.get(axis, "") for axis in "xyz"], f"{path}, line {number}")
-            points.append((row.get("label", ""), signs * position))
+            points.append((row.get("label", ""), signs * position, row.get("desc", "")))
     return points

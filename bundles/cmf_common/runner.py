@@ -72,6 +72,7 @@ class Runner:
 
     def process(self, case: Case) -> None:
         network, start = self.network, time.perf_counter()
+        case.results.outdate()
         case.intensity = self.intensity or Levels.of
         with torch.inference_mode():
             data = _apply(self.preprocessing, {"case": case})

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,11 +47,19 @@ def read_scan(path: Path, series: str | None = None) -> ScanFile:
         raise InputError(f"{path}: no such file or folder")
     if path.is_file() and name.endswith(VOLUME_SUFFIXES):
         return ScanFile(read_volume(path), sides_assumed=name.endswith(GIPL))
+    with dicom_source(path) as source:
+        return ScanFile(*read_dicom(source, series))
+
+
+@contextmanager
+def dicom_source(path: Path) -> Iterator[Path]:
+    """The file or folder that holds an export's DICOM files, for as long as the block runs."""
     try:
-        if path.is_file() and name.endswith(".zip"):
+        if path.is_file() and path.name.lower().endswith(".zip"):
             with unzipped(path) as folder:
-                return ScanFile(*read_dicom(folder, series))
-        return ScanFile(*read_dicom(path.parent if name == "dicomdir" else path, series))
+                yield folder
+        else:
+            yield path.parent if path.name.lower() == "dicomdir" else path
     except OSError as error:
         raise InputError(f"{error.filename or path}: cannot be read ({error.strerror})") from error
 

@@ -19,8 +19,14 @@ from cmf_common.sides import Side, side_by_course
 from cmf_common.tubes import arc_lengths_mm, evenly, means_by_key
 
 TRACING_SUFFIXES = (".json", ".fcsv", ".csv", *VOLUME_SUFFIXES)
+CENTRELINES = "centrelines"
 LONGEST_GAP_MM = 35.0
 _MOST_CELLS = 4000  # of 1 mm: two fully labelled canals take about 1500
+
+
+def centreline_file(side: Side) -> str:
+    """Where a case's results hold this canal's centreline, which is a tracing too."""
+    return f"{CENTRELINES}/canal_{side.name.lower()}.mrk.json"
 
 
 def read_tracing(paths: Sequence[Path], grid: Grid) -> dict[Side, np.ndarray]:
@@ -36,6 +42,11 @@ def lines_through(points_mm: np.ndarray, paths: Sequence[Path]) -> dict[Side, np
         right, left = sorted(lines, key=lambda line: line[:, 0].mean())
         return {Side.LEFT: left, Side.RIGHT: right}
     return {_lone_side(lines[0], paths, where): lines[0]}
+
+
+def centreline_of(points_mm: np.ndarray, where: str) -> np.ndarray:
+    """The smooth line, from front to back, through the middle of one canal's voxels."""
+    return _ordered(_thinned(points_mm, where), where)
 
 
 def _read(path: Path, grid: Grid) -> np.ndarray:

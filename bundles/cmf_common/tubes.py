@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 import numpy as np
+from scipy import ndimage
 from scipy.spatial import KDTree
 
 from cmf_common.grid import Box, Grid
@@ -20,6 +21,11 @@ def evenly(line_mm: np.ndarray, step_mm: float) -> np.ndarray:
     arc_mm = arc_lengths_mm(line_mm)
     steps = np.linspace(0, arc_mm[-1], int(np.ceil(arc_mm[-1] / step_mm)) + 1)
     return np.column_stack([np.interp(steps, arc_mm, axis) for axis in line_mm.T])
+
+
+def runs(marked: np.ndarray) -> list[slice]:
+    """Each unbroken stretch of a line's marked points."""
+    return [run for (run,) in ndimage.find_objects(ndimage.label(marked)[0])]
 
 
 def draw_tube(target: Volume, line_mm: np.ndarray, radius_mm: float, label: int = 1) -> None:

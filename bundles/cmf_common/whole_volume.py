@@ -16,6 +16,7 @@ from cmf_common.grid import Grid
 from cmf_common.runner import Data
 from cmf_common.sides import Side, label_sides
 from cmf_common.tubes import draw_lines
+from cmf_common.tracings import centreline_file
 from cmf_common.volume import Volume
 
 
@@ -83,6 +84,7 @@ class StoreThresholded:
         labels = label_sides(labels_on(case.grid, {1: Volume(chance, data["grid"])}))
         case.results.put_volume("canal.nii.gz", labels)
         for side in Side:
+            case.results.drop_file(centreline_file(side))
             seen = bool((labels.voxels == side).any())
             doubt = "the paper's method does not check its result or its side" if seen else "no canal was seen"
             case.results.report("canal", side.name.lower(), [doubt], absent=not seen)

@@ -16,7 +16,9 @@ from cmf_common.weights import read_weights
 from cmfkit.bundles import BUNDLES_DIR
 from cmfkit.cohort import write_cohort
 from cmfkit.configs import Settings, applicable, as_setting, config_files
+from cmfkit.derived import Derived
 
+OnStage = Callable[[Job, str], None]
 BONE_BUNDLES = ("skull_coarse_jsd", "bone_refinement", "tooth_landmarks")
 
 
@@ -55,22 +57,25 @@ class Chain:
         self.traced = bundles[-1].endswith("_expansion")
         self.runners = [load_runner(name, weights.get(name), **settings or {}) for name in bundles]
 
-    def process(self, case: Case, on_stage: Callable[[Job, str], None] = lambda job, stage: None) -> None:
+    def process(self, case: Case, on_stage: OnStage = lambda job, stage: None) -> None:
         if self.traced:
             _ = case.tracing  # a bad tracing fails before the work, not after it
         for runner in self.runners:
             on_stage(case.job, runner.name)
             runner.process(case)
-        on_stage(case.job, "writing")
 
-    def run(self, jobs: Sequence[Job], on_stage: Callable[[Job, str], None] = lambda job, stage: None) -> None:
+    def run(self, jobs: Sequence[Job], derived: Derived, on_stage: OnStage = lambda job, stage: None) -> None:
         """Cases that this very chain has finished before are left as they are."""
+        stages: list[Runner | Derived] = [*self.runners, derived]
 
         def unless_finished(case: Case) -> bool:
-            if case.results.complete({runner.name: runner.key(case.job) for runner in self.runners}):
+            if case.results.complete({stage.name: stage.key(case.job) for stage in stages}):
                 return False
+            derived.check(case.job)
             case.results.start_afresh()
             self.process(case, on_stage)
+            on_stage(case.job, "measuring and writing")
+            derived.process(case)
             return True
 
         failures = run_jobs(jobs, unless_finished)

@@ -6,7 +6,7 @@ import argparse
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from cmf_common import __version__
 from cmf_common.errors import root_input_error
@@ -42,6 +42,7 @@ def _parser() -> Parser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
     for name, purpose, *options in (
         ("run", "find bones, canals and landmarks in scans", _run, _output, _weights, _device),
+        ("measure", "measure implants, masks and corrected landmarks", _measure),
         ("import", "check labelled scans and write a data list, or convert a checkpoint", _import, _output),
         ("train", "train a bundle, or run a paper's whole recipe", _train, _output, _weights, _tuning, _device),
         ("evaluate", "score results against labels", _evaluate, _output, _weights, _device),
@@ -88,9 +89,18 @@ def _run(command: Parser) -> None:
     )
     command.add_argument("--series", metavar="N", help="which series of a DICOM export, by number or UID")
     command.add_argument("--tracing", action="append", type=Path, metavar="FILE", help="expand it; may be repeated")
-    command.add_argument(
-        "--no-report", action="store_true", help="leave out meshes and the report (none is written yet)"
-    )
+    command.add_argument("--no-report", action="store_true", help="leave out the report, meshes and .seg.nrrd")
+    command.add_argument("--dicom-seg", action="store_true", help="also write a DICOM SEG, which names the patient")
+
+
+def _measure(command: Parser) -> None:
+    command.add_argument("source", type=Path, metavar="CASE", help="a case's result folder, or a landmark file")
+    command.add_argument("--landmarks", type=Path, metavar="FILE", help="corrected ones (default: the folder's own)")
+    command.add_argument("--checked", action="store_true", help="you have checked every placed landmark")
+    several: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
+    command.add_argument("--implant", type=Path, metavar="LINE", help="a Slicer line from neck to tip", **several)
+    command.add_argument("--diameter", type=_positive(float), metavar="MM", help="of all, or of each", **several)
+    command.add_argument("--mask", type=Path, metavar="FILE", help="a tooth or other mask", **several)
 
 
 def _import(command: Parser) -> None:

@@ -31,6 +31,7 @@ def _settings(arguments: Namespace, bundles: Iterable[str] = (), paper: bool = F
 def run(arguments: Namespace) -> None:
     from cmf_common.jobs import list_jobs
     from cmfkit.chain import Chain, chain_of
+    from cmfkit.derived import Derived
     from cmfkit.weight_files import weights_by_bundle
 
     jobs = list_jobs(arguments.scans, None, arguments.output, arguments.tracing, arguments.series)
@@ -38,7 +39,20 @@ def run(arguments: Namespace) -> None:
     _require_used(weights, bundles)
     chain = Chain(bundles, weights, _settings(arguments))
     with progress_display(len(jobs) * (len(chain.runners) + 1)) as on_stage:
-        chain.run(jobs, on_stage)
+        chain.run(jobs, Derived(not arguments.no_report, arguments.dicom_seg), on_stage)
+
+
+def measure(arguments: Namespace) -> None:
+    from cmfkit.measure import Request, measure
+
+    lines, diameters = arguments.implant, arguments.diameter
+    if len(diameters) not in ((1, len(lines)) if lines else (0,)):
+        raise InputError(f"{len(diameters)} diameters for {len(lines)} implants; give one --diameter, or one for each")
+    if wrong := [value for value in diameters if not 1 <= value <= 10]:
+        raise InputError(f"--diameter {wrong[0]:g}: expected 1 to 10 mm")
+    implants = list(zip(lines, diameters * len(lines), strict=False))
+    request = Request(arguments.landmarks, arguments.checked, implants, arguments.mask)
+    print("\n".join(measure(arguments.source, request)))
 
 
 def _require_used(weights: dict[str, Any], bundles: Iterable[str]) -> None:
@@ -168,5 +182,5 @@ def shapes(arguments: Namespace) -> None:
     build_shape_models(arguments.output, arguments.fold)
 
 
-_ALL = (run, import_, train, evaluate, reproduce, simulate, bench, shapes, templates)
+_ALL = (run, measure, import_, train, evaluate, reproduce, simulate, bench, shapes, templates)
 COMMANDS = {one.__name__.rstrip("_"): one for one in _ALL}

@@ -9,6 +9,7 @@ import numpy as np
 from cmf_common.errors import InputError
 from cmf_common.runner import Data
 from cmf_common.sides import Side
+from cmf_common.tracings import centreline_file
 from cmf_common.tubes import arc_lengths_mm, draw_tube
 from cmf_common.volume import Volume
 
@@ -45,6 +46,7 @@ class StoreTubes:
         results, lines_mm = data["case"].results, data["lines_mm"]
         results.put_volume("canal.nii.gz", data["pred"])
         for side in Side:
+            results.drop_file(centreline_file(side))
             if side in lines_mm:
                 results.report("canal", side.name.lower(), [], length_mm=round(arc_lengths_mm(lines_mm[side])[-1], 1))
             else:

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from torch import nn
 
 from cmf_common.blocks import corners_in, device_of
-from cmf_common.canal_path import CanalPath, PathFinder, resolution_doubts, store_canals
+from cmf_common.canal_path import CanalPath, Doubts, PathFinder, resolution_doubts, store_canals
 from cmf_common.grid import Grid
 from cmf_common.runner import Data
 from cmf_common.sides import Side
@@ -53,17 +53,19 @@ class DecodeAlongTracing:
 
     def __call__(self, data: Data) -> Data:
         case, paths = data["case"], {}
-        doubts = {side: ["this side was not traced"] for side in Side}
+        doubts: dict[Side, Doubts] = {side: {"this side was not traced": True} for side in Side}
         for side, chance in data["pred"].items():
             near = Volume.empty(data["grids"][side])
             draw_tube(near, case.tracing[side], self.reach_mm)
-            doubts[side] = ["the scan shows no canal along the tracing"]
+            doubts[side] = {"the scan shows no canal along the tracing": True}
             if path := self.finder(Volume(chance, near.grid), near.voxels > 0):
                 paths[side] = path
-                doubts[side] = self._bare(path, case.tracing[side]) + resolution_doubts(case, path, self.sharp_below_mm)
+                doubts[side] = self._bare(path, case.tracing[side]) | resolution_doubts(case, path, self.sharp_below_mm)
         store_canals(case, paths, doubts)
         return data
 
-    def _bare(self, path: CanalPath, line_mm: np.ndarray) -> list[str]:
-        bare_mm = (KDTree(path.line_mm).query(line_mm)[0] > self.reach_mm).mean() * arc_lengths_mm(line_mm)[-1]
-        return [f"{bare_mm:.0f} mm of the tracing has no canal beside it"] if bare_mm > 2 else []
+    def _bare(self, path: CanalPath, line_mm: np.ndarray) -> Doubts:
+        gaps_mm, nearest = KDTree(path.line_mm).query(line_mm)
+        bare_mm = (bare := gaps_mm > self.reach_mm).mean() * arc_lengths_mm(line_mm)[-1]
+        where = bare_mm > 2 and path.near(path.line_mm[nearest[bare]], 0)
+        return {f"{bare_mm:.0f} mm of the tracing has no canal beside it": where}

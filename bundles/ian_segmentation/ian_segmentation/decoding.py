@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cmf_common.canal_path import CanalPath, PathFinder, store_canals
+from cmf_common.canal_path import CanalPath, Doubts, PathFinder, store_canals
 from cmf_common.landmarks import INDEX, positions
 from cmf_common.runner import Data
 from cmf_common.sides import Side, side_by_course
@@ -24,14 +24,15 @@ class DecodeCanals:
     checks: CanalChecks
 
     def __call__(self, data: Data) -> Data:
-        paths, doubts = {}, {side: [data.get("skipped", "no canal was seen")] for side in Side}
+        paths = {}
+        doubts: dict[Side, Doubts] = {side: {data.get("skipped", "no canal was seen"): True} for side in Side}
         bones = None if data["pred"] is None else data["case"].results.volume("bones.nii.gz")
         for side, chance in zip(Side, [] if data["pred"] is None else data["pred"], strict=False):
             path = self._path(data, Volume(chance, data["grid"]), bones, side)
             if path is None or path.length_mm < self.shortest_mm:
                 continue
             if side_by_course(path.line_mm) not in (side, None):
-                doubts[side] = ["what was seen does not run as this side's canal does; check the scan's orientation"]
+                doubts[side] = {"what was seen does not run as this side's canal does; check the orientation": True}
                 continue
             paths[side], doubts[side] = path, self.checks(data["case"], bones, path, side)
         store_canals(data["case"], paths, doubts)

@@ -64,13 +64,14 @@ class StoreCoarse:
     """A bone whose mean probability is under `sure_above` is uncertain.
 
     It takes `fewest_landmarks` bone landmarks with a confidence of `counted_above` to confirm a head. Without them
-    there are no landmarks, and a bone is kept, as uncertain, only if the network is sure of it and it has
-    `unconfirmed_ml`: as in a small field that holds part of a jaw.
+    there are no landmarks, and the bones are kept, as uncertain, only around `unconfirmed_ml` of mandible with a mean
+    probability of `unconfirmed_above`: as in a small field. Any bone may pass for midface, so that proves nothing.
     """
 
     fewest_landmarks: int
     counted_above: float
     sure_above: float
+    unconfirmed_above: float
     unconfirmed_ml: float
 
     def __call__(self, data: Data) -> Data:
@@ -80,11 +81,11 @@ class StoreCoarse:
             for name in data["bone_names"]
         )
         confirmed = count >= min(self.fewest_landmarks, len(data["bone_names"]) // 2)
+        has_jaw = _mean_chance(bones[2]) >= self.unconfirmed_above and volume_ml(bones[2]) >= self.unconfirmed_ml
         for label, chance in bones.items():
-            inside = chance.voxels[chance.voxels > HALF] / 255
-            sure = inside.size > 0 and inside.mean() >= self.sure_above
+            sure = _mean_chance(chance) >= self.sure_above
             doubts = [] if confirmed else [f"only {count} bone landmarks were seen to confirm a head"]
-            if absent := not inside.size or not (confirmed or (sure and volume_ml(chance) >= self.unconfirmed_ml)):
+            if absent := not _mean_chance(chance) or not (confirmed or (has_jaw and sure)):
                 bones[label], doubts = Volume.empty(chance.grid), ["none was seen in the scan"]
             elif not sure:
                 doubts.append("the network is unsure of much of it")
@@ -93,3 +94,8 @@ class StoreCoarse:
         case.results.put_volume("bones.nii.gz", partial(labels_on, case.grid, bones))
         case.results.put_landmarks(landmarks if confirmed else dict.fromkeys(landmarks, Landmark()))
         return data
+
+
+def _mean_chance(chance: Volume) -> float:
+    inside = chance.voxels[chance.voxels > HALF]
+    return float(inside.mean()) / 255 if inside.size else 0.0

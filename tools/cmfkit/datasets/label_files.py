@@ -81,24 +81,31 @@ def read_masks(path: Path, meanings: Meanings | None, given: Given, grid: Grid) 
 
 
 def _segments(path: Path, given: Given) -> Iterator[tuple[Volume, Meanings]]:
-    """Each layer of a Slicer segmentation, with its segments' meanings by their names."""
-    try:
-        image = sitk.ReadImage(path)
-        tags = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
-        layers: dict[int, Meanings] = {}
-        for number in sorted(int(found[1]) for key in tags if (found := re.fullmatch(r"Segment(\d+)_Name", key))):
-            name = tags[f"Segment{number}_Name"]
+    for volume, names in read_segments(path):
+        meanings = {}
+        for value, name in names.items():
             if (structure := given.get(name.strip().lower()) or structure_named(name)) is None:
                 raise InputError(
                     f"{path}: the segment {name!r} is unknown; say what it is, as in --label '{name}=ignore'"
                 )
+            meanings[value] = structure
+        yield volume, meanings
+
+
+def read_segments(path: Path) -> Iterator[tuple[Volume, dict[int, str]]]:
+    """Each layer of a Slicer segmentation, with the name of each of its values."""
+    try:
+        image = sitk.ReadImage(path)
+        tags = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
+        layers: dict[int, dict[int, str]] = {}
+        for number in sorted(int(found[1]) for key in tags if (found := re.fullmatch(r"Segment(\d+)_Name", key))):
             layer = layers.setdefault(int(tags.get(f"Segment{number}_Layer", number)), {})
-            layer[int(tags.get(f"Segment{number}_LabelValue", 1))] = structure
+            layer[int(tags.get(f"Segment{number}_LabelValue", 1))] = tags[f"Segment{number}_Name"]
         if not layers or image.GetDimension() != 3 or "NRRD_space" not in tags:
             raise ValueError("no segments in an anatomical space")
-        for number, meanings in layers.items():
+        for number, names in layers.items():
             layered = image.GetNumberOfComponentsPerPixel() > 1
-            yield Volume.from_itk(sitk.VectorIndexSelectionCast(image, number) if layered else image), meanings
+            yield Volume.from_itk(sitk.VectorIndexSelectionCast(image, number) if layered else image), names
     except (RuntimeError, ValueError) as error:
         cause = str(error).strip().splitlines()[-1]
         raise InputError(f"{path}: cannot be read as a Slicer segmentation ({cause})") from error

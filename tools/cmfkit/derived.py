@@ -1,0 +1,69 @@
+"""What the chain makes from the bundles' labels: measurements, meshes, segmentation files and the report."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from cmf_common import __version__
+from cmf_common.cases import Case, Job
+from cmf_common.errors import InputError
+from cmf_common.results import Writer
+from cmf_common.scans import VOLUME_SUFFIXES
+from cmf_common.volume import Volume
+from cmfkit.exports.meshes import mesh_of, write_stl
+from cmfkit.exports.seg_nrrd import write_seg_nrrd
+from cmfkit.exports.structures import STRUCTURES, Structure
+from cmfkit.measuring.findings import Findings
+
+
+@dataclass(frozen=True)
+class Derived:
+    """The chain's last stage. Its files are made while the results are saved, two at a time."""
+
+    report: bool = True
+    dicom_seg: bool = False
+    name = "measurements"
+
+    def key(self, job: Job) -> str:
+        return f"{__version__}{' report' * self.report}{' dicom-seg' * self.dicom_seg}"
+
+    def check(self, job: Job) -> None:
+        if self.dicom_seg and job.image.is_file() and job.image.name.lower().endswith(VOLUME_SUFFIXES):
+            raise InputError(f"{job.image}: --dicom-seg needs a DICOM scan to refer to")
+
+    def process(self, case: Case) -> None:
+        start, findings = time.perf_counter(), Findings(case)
+        findings.summary["measurements"] = findings.measurements()
+        files = self._files(findings)
+        for name, write in files.items():
+            case.results.put_file(name, write)
+        stage = {"seconds": round(time.perf_counter() - start, 2), "key": self.key(case.job), "derived": list(files)}
+        findings.summary["stages"][self.name] = stage
+
+    def _files(self, findings: Findings) -> dict[str, Writer]:
+        files: dict[str, Writer] = {}
+        labels = findings.bones, findings.canal, findings.summary
+        if self.report:
+            from cmfkit.report.page import write_report
+            from cmfkit.report.tables import REPORT
+
+            files[REPORT] = partial(write_report, findings)
+            drawn = [one for one in STRUCTURES if _mask(findings, one).voxels.any()]
+            files |= {f"meshes/{one.stem}.stl": partial(_write_mesh, findings, one) for one in drawn}
+            files["segmentation.seg.nrrd"] = partial(write_seg_nrrd, *labels)
+        if self.dicom_seg:
+            from cmfkit.exports.dicom_seg import segmentation_of
+
+            files["segmentation.dcm"] = segmentation_of(findings.case.job, *labels).save_as
+        return files
+
+
+def _mask(findings: Findings, one: Structure) -> Volume:
+    return (findings.bones if one.group == "bones" else findings.canal).mask(one.label)
+
+
+def _write_mesh(findings: Findings, one: Structure, path: Path) -> None:
+    write_stl(mesh_of(_mask(findings, one)), f"{one.name}, {one.entry(findings.summary)['status']}", path)

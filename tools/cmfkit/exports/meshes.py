@@ -1,0 +1,105 @@
+"""Closed surfaces of masks, for printing and planning."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+from skimage.measure import marching_cubes
+
+from cmf_common.grid import Grid
+from cmf_common.volume import Volume, occupied_window
+
+_FINEST_MM = 0.4  # bones are refined at this spacing, so a finer grid adds triangles and no detail
+_SMALL_FACES, _KEPT_SHARE = 20_000, 0.2
+
+
+@dataclass(frozen=True)
+class Mesh:
+    vertices_mm: np.ndarray  # (n, 3) LPS
+    faces: np.ndarray  # (m, 3), anticlockwise seen from outside
+
+    @cached_property
+    def face_areas(self) -> np.ndarray:
+        """(m, 3) outward normals, each as long as its face's area."""
+        a, b, c = (self.vertices_mm[corner] for corner in self.faces.T)
+        return np.cross(b - a, c - a) / 2
+
+    @property
+    def volume_mm3(self) -> float:
+        offsets_mm = self.vertices_mm[self.faces[:, 0]] - self.vertices_mm[0]
+        return float(np.sum(offsets_mm * self.face_areas, dtype=float) / 3)
+
+    def relaxed(self, *rates: float) -> Mesh:
+        """For each rate, every vertex moves that share of the way to its neighbours' mean."""
+        edges = self.faces.ravel(), np.roll(self.faces, 1, axis=1).ravel()
+        links = sparse.csr_array((np.ones(self.faces.size, np.float32), edges), (len(self.vertices_mm),) * 2)
+        counts, vertices_mm = links.sum(axis=1)[:, None].clip(1), self.vertices_mm.copy()
+        for rate in rates:
+            vertices_mm += rate * (links @ vertices_mm / counts - vertices_mm)
+        return replace(self, vertices_mm=vertices_mm)
+
+    def inflated_to(self, volume_mm3: float) -> Mesh:
+        """Every vertex moves the same distance along its normal."""
+        corners, count = self.faces.ravel(), len(self.vertices_mm)
+        pulls = np.column_stack([np.bincount(corners, axis.repeat(3), count) for axis in self.face_areas.T]) / 3
+        areas = np.linalg.norm(pulls, axis=1, keepdims=True).clip(1e-9)
+        step_mm = (volume_mm3 - self.volume_mm3) / areas.sum()
+        return replace(self, vertices_mm=(self.vertices_mm + step_mm * pulls / areas).astype(np.float32))
+
+
+def voxel_surface(mask: Volume) -> Mesh:
+    """The surface half way between the voxels that are in and out, closed at the grid's edge."""
+    mask = mask.cropped(occupied_window(mask.voxels))
+    # Just under a half, since ties leave edges with four faces. Transposed, since files store k slowest.
+    kji, faces, _, _ = marching_cubes(np.pad(mask.voxels.T, 1).astype(np.float32), 0.49)
+    mirrored = np.linalg.det(mask.grid.affine) < 0
+    return Mesh(mask.grid.to_world(kji[:, ::-1] - 1).astype(np.float32), faces[:, ::-1] if mirrored else faces)
+
+
+def mesh_of(mask: Volume) -> Mesh:
+    """Smoothed without shrinking (Taubin), decimated, and of the mask's volume."""
+    mask = mask.cropped(occupied_window(mask.voxels))
+    volume_mm3 = np.count_nonzero(mask.voxels) * mask.grid.voxel_mm3
+    mesh = _decimated(voxel_surface(_no_finer_than_needed(mask)).relaxed(*(0.6, -0.63) * 10))
+    for _ in range(10):
+        if abs(mesh.volume_mm3 / volume_mm3 - 1) > 0.002:
+            mesh = mesh.inflated_to(volume_mm3)
+    return mesh
+
+
+def _no_finer_than_needed(mask: Volume) -> Volume:
+    if mask.grid.spacing_mm.max() >= _FINEST_MM or mask.voxels.size < 2e7:
+        return mask
+    grid = Grid.covering(mask.grid.box.grown(_FINEST_MM), _FINEST_MM)
+    cover = Volume(mask.voxels * np.uint8(255), mask.grid).resampled(grid)
+    return Volume(cover.voxels > 80, grid)  # under a half, so that a sheet of one voxel stays whole
+
+
+def _decimated(mesh: Mesh) -> Mesh:
+    import fast_simplification
+    import manifold3d
+
+    if len(mesh.faces) <= _SMALL_FACES:
+        return mesh
+    count = max(_SMALL_FACES, int(_KEPT_SHARE * len(mesh.faces)))
+    vertices_mm, faces = fast_simplification.simplify(mesh.vertices_mm, mesh.faces, target_count=count)
+    # Collapsing edges pinches narrow tunnels shut. Manifold gives each sheet there its own vertices, and a slight
+    # relaxation parts them, since STL knows a vertex only by its position.
+    solid = manifold3d.Manifold(manifold3d.Mesh(vertices_mm.astype(np.float32), faces.astype(np.uint32))).to_mesh()
+    if not len(solid.tri_verts):
+        return mesh
+    parted = Mesh(np.array(solid.vert_properties), np.array(solid.tri_verts, np.int32)).relaxed(0.02)
+    return parted if len(np.unique(parted.vertices_mm, axis=0)) == len(parted.vertices_mm) else mesh
+
+
+def write_stl(mesh: Mesh, title: str, path: Path) -> None:
+    """Binary STL. 3D Slicer reads the coordinate system from the title."""
+    records = np.zeros(len(mesh.faces), [("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("spare", "<u2")])
+    records["normal"] = mesh.face_areas / np.linalg.norm(mesh.face_areas, axis=1, keepdims=True).clip(1e-12)
+    records["corners"] = mesh.vertices_mm[mesh.faces]
+    header = f"cmfkit {title}, in mm. SPACE=LPS".encode().ljust(80) + len(records).to_bytes(4, "little")
+    path.write_bytes(header + records.tobytes())

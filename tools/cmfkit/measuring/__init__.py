@@ -1,0 +1,1 @@
+"""Numbers from labels and landmarks. None rests on anything that is not `found`."""
