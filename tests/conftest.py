@@ -1,4 +1,6 @@
+import json
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -48,6 +50,10 @@ def curve(stage_folder, tag="loss/training"):
     return [point.value for point in EventAccumulator(str(stage_folder)).Reload().Scalars(tag)]
 
 
+def summary_of(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
 def dice(a, b):
     return 2 * np.count_nonzero(a & b) / (np.count_nonzero(a) + np.count_nonzero(b))
 
@@ -80,6 +86,21 @@ def simulated(tmp_path_factory):
         cmfkit("simulate", "-o", folder, "--split", "validation", "--field", "head", "--spacing", 0.7, "--seed", 1) == 0
     )
     return folder / "simulated_0001"
+
+
+@pytest.fixture(scope="session")
+def full_result(simulated, tmp_path_factory):
+    """All outputs, for a scan whose file is named after its patient."""
+    folder = tmp_path_factory.mktemp("full")
+    shutil.copy(simulated / "scan.nii.gz", scan := folder / "Roe_Jane_4711.nii.gz")
+    assert cmfkit("run", scan, "-o", folder / "out") == 0
+    return folder / "out/Roe_Jane_4711"
+
+
+@pytest.fixture
+def own_result(full_result, tmp_path):
+    """A copy that the test may change."""
+    return shutil.copytree(full_result.parent, tmp_path / "out") / full_result.name
 
 
 @pytest.fixture(scope="session")

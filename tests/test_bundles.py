@@ -34,7 +34,7 @@ def test_one_by_one_from_any_folder_equals_the_chain(simulated, chain_result, tm
         assert run.returncode == 0, run.stderr
     alone, chained = (json.loads((folder / "summary.json").read_text()) for folder in (tmp_path / "scan", chain_result))
     assert {"bones.nii.gz", "canal.nii.gz", "landmarks.csv", "landmarks.mrk.json"} <= set(chained["files"])
-    assert alone | {"stages": None} == chained | {"stages": None}
+    assert alone | {"stages": None, "measurements": None} == chained | {"stages": None, "measurements": None}
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,14 @@
 """`cmfkit run` with the shipped weights."""
 
 import json
+import subprocess
+import sys
 
 import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from conftest import DATA, ROOT, cmfkit, dice, needs_data
+from conftest import DATA, ROOT, cmfkit, dice, needs_data, summary_of
 from scipy import ndimage
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
@@ -16,10 +18,9 @@ from cmf_common.landmark_files import read_landmarks
 from cmf_common.landmarks import GROUPS, NAMES, ON_MANDIBLE, ON_SKULL, positions, rows
 from cmf_common.scans import read_volume, write_nifti
 from cmf_common.volume import Volume
-
-
-def summary_of(folder):
-    return json.loads((folder / "summary.json").read_text())
+from cmfkit import InputError, run
+from cmfkit.simulator.examples import Population
+from cmfkit.simulator.export import volumes_of
 
 
 def landmark_errors(first, second, group):
@@ -43,7 +44,7 @@ def test_axis_order_format_and_grey_scale_do_not_matter(simulated, chain_result,
     order = "".join(rng.choice(list(pair)) for pair in rng.permutation(["LR", "AP", "SI"]))
     image = sitk.DICOMOrient(sitk.ReadImage(simulated / "scan.nii.gz"), order) + 1024 * seed
     sitk.WriteImage(image, tmp_path / f"turned{suffix}")
-    assert cmfkit("run", tmp_path / f"turned{suffix}", "-o", tmp_path) == 0
+    assert cmfkit("run", tmp_path / f"turned{suffix}", "-o", tmp_path, "--no-report") == 0
     assert max(np.nanmax(landmark_errors(tmp_path / "turned", chain_result, group)) for group in GROUPS) < 0.5
     assert read_volume(tmp_path / "turned/canal.nii.gz").grid.matches(Volume.from_itk(image).grid)
     assert same_sides(tmp_path / "turned", chain_result, 0.9)
@@ -65,9 +66,8 @@ def test_an_oblique_copy_gives_the_same_patient(simulated, chain_result, tmp_pat
     )
     oblique = Grid(upright.shape, nibabel.affines.from_matvec(turn) @ upright.affine)
     write_nifti(scan.resampled(oblique, fill=int(scan.voxels[0, 0, 0])), tmp_path / "oblique.nii")
-    assert cmfkit("run", tmp_path / "oblique.nii", "-o", tmp_path) == 0
+    assert cmfkit("run", tmp_path / "oblique.nii", "-o", tmp_path, "--no-report") == 0
     errors = np.concatenate([landmark_errors(tmp_path / "oblique", chain_result, group) for group in GROUPS])
-    print(np.nanpercentile(errors, [50, 90, 95, 99, 100]))
     assert np.nanpercentile(errors, 95) < 0.5 and same_sides(tmp_path / "oblique", chain_result, 0.7)
 
 
@@ -107,7 +107,7 @@ def test_a_scan_that_is_upside_down_is_refused(simulated, tmp_path, capsys):
 def test_the_demo_sample(tmp_path):
     sample = ROOT / "samples/simulated_head.nii.gz"
     assert sample.stat().st_size < 8e6
-    assert cmfkit("run", sample, "-o", tmp_path) == 0
+    assert cmfkit("run", sample, "-o", tmp_path, "--no-report") == 0
     summary = summary_of(tmp_path / "simulated_head")
     assert {entry["status"] for group in ("bones", "canal") for entry in summary[group].values()} == {"found"}
 
@@ -137,3 +137,28 @@ def test_a_real_head_that_was_not_trained_on(tmp_path):
         assert (sign * (one.points_mm()[:, 0] - menton[0]) > 10).all()
         assert np.linalg.norm(one.box().size_mm) > 45
         assert jaw.at(one.points_mm()).mean() == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_bone_that_is_no_head_gives_nothing(tmp_path, seed):
+    example = Population("test", {"head": 1.0}, no_head_share=1.0)[seed]
+    write_nifti(volumes_of(example, Grid.centred([0, 0, 0], 110, 1.7))["scan"], tmp_path / "limb.nii")
+    summary = run(tmp_path / "limb.nii").summary
+    assert {entry["status"] for group in ("bones", "canal") for entry in summary[group].values()} == {"absent"}
+    assert summary["landmarks"]["absent"] == 175
+
+
+def test_the_python_api_gives_what_the_command_wrote(simulated, chain_result, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for result in (run(simulated / "scan.nii.gz"), run(simulated / "scan.nii.gz", chain_result.parent, report=False)):
+        assert np.array_equal(result.canal.voxels, read_volume(chain_result / "canal.nii.gz").voxels)
+        assert result.landmarks == read_landmarks(chain_result / "landmarks.csv")
+        assert result.summary["measurements"] == summary_of(chain_result)["measurements"]
+    assert result.folder == chain_result and not list(tmp_path.iterdir())
+    with pytest.raises(InputError, match=r"none\.nii: no such file"):
+        run("none.nii")
+
+
+def test_help_loads_no_heavy_library():
+    check = "import sys, cmfkit.cli; sys.exit(bool({'torch', 'numpy', 'monai'} & sys.modules.keys()))"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -10,6 +10,7 @@ from monai.losses import DiceLoss
 from monai.losses import FocalLoss as MonaiFocalLoss
 from torch import nn
 
+from cmf_common.configs import config_files
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid
 from cmf_common.intensity import FixedWindow, Scan
@@ -27,12 +28,11 @@ from cmf_common.volume import Volume
 from cmf_common.whole_volume import BlockInferer, to_paper_axes
 from cmfkit.bundles import BUNDLES_DIR, STAGES
 from cmfkit.chain import load_runner
-from cmfkit.configs import config_files
 
 
 def parsed(bundle, *overlays, config="train", **settings):
     parser = ConfigParser()
-    parser.read_config(config_files(bundle, config, ["paper.json", *overlays]))
+    parser.read_config(config_files(BUNDLES_DIR / bundle, config, ["paper.json", *overlays]))
     parser.update({"bundle_root": str(BUNDLES_DIR / bundle), **settings})
     return parser.get_parsed_content
 

@@ -113,5 +113,16 @@ class HeatmapNet(nn.Module):
         return self.maps(self.trunk(image)) - 10.0
 
 
+class Networks(nn.ModuleDict):
+    """A bundle's networks, which it runs one by one. MONAI's checks and exporters need them as one."""
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        """All their outputs' channels in turn, at the input's size: a heatmap's cells are repeated."""
+        outputs = []
+        for network in self.values():
+            outputs.append(nn.functional.interpolate(network(image), image.shape[2:]))
+        return torch.cat(outputs, dim=1)
+
+
 def device_of(network: nn.Module) -> torch.device:
     return next(network.parameters()).device

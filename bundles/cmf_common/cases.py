@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -71,3 +74,11 @@ class Case:
         if not self.job.tracings:
             raise InputError(f"{self.job.image}: no tracing for this scan; give --tracing")
         return read_tracing(self.job.tracings, self.grid)
+
+
+def reading_ahead(first: Job) -> Callable[[Job], Case]:
+    """`Case`, with the first job's scan already being read while the caller loads the networks."""
+    pool = ThreadPoolExecutor(1)
+    ahead = {} if "RANK" in os.environ else {first: pool.submit(Case, first)}  # a rank does not know its share yet
+    pool.shutdown(wait=False)
+    return lambda job: ahead.pop(job).result() if job in ahead else Case(job)

@@ -10,9 +10,11 @@ from scipy import ndimage
 
 from cmf_common.cases import Case
 from cmf_common.grid import Grid
+from cmf_common.interpolation import interpolated
 from cmf_common.volume import Volume
 
 HALF = 127
+_SLAB = 8  # slices at a time, so that their floats stay in the cache
 BONES = {1: "midface", 2: "mandible"}
 
 
@@ -36,8 +38,10 @@ def labels_on(grid: Grid, chances: Mapping[int, Volume]) -> Volume:
     for label, chance in chances.items():
         if box := Volume(chance.voxels > HALF, chance.grid).box():
             part = labels.cropped(grid.window(box.grown(float(chance.grid.spacing_mm.max()))))
-            if part.voxels.size:
-                np.putmask(part.voxels.T, chance.resampled(part.grid).voxels.T > HALF, label)
+            for start in range(0, part.grid.shape[2] if part.voxels.size else 0, _SLAB):
+                stop = min(start + _SLAB, part.grid.shape[2])
+                slab = part.cropped((*(slice(0, size) for size in part.grid.shape[:2]), slice(start, stop)))
+                np.copyto(slab.voxels, int(label), where=interpolated(chance, slab.grid).numpy() > HALF + 0.5)
     return labels
 
 

@@ -11,6 +11,7 @@ from scipy import ndimage, signal
 
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid
+from cmf_common.interpolation import interpolated
 from cmf_common.volume import Volume
 
 AIR, DENSEST = -0.4, 2.0
@@ -121,13 +122,12 @@ class Scan:
     def grid(self) -> Grid:
         return self.volume.grid
 
-    def sample(self, grid: Grid) -> torch.Tensor:
+    def sample(self, grid: Grid, device: str | torch.device = "cpu") -> torch.Tensor:
         """Normalised values on `grid`, with air outside the scan."""
         spacing_mm = float(grid.spacing_mm.min())
         source = self.volume.cropped(self.grid.window(grid.box.grown(2 * spacing_mm)))
         if source.voxels.size == 0:
-            return torch.full(grid.shape, float(self.levels.lowest))
+            return torch.full(grid.shape, float(self.levels.lowest), device=device)
         source = source.binned_toward(spacing_mm)
         air = self.levels.soft + self.levels.lowest * (self.levels.bone - self.levels.soft)
-        values = source.resampled(grid, fill=air, as_float=True).voxels
-        return self.levels.normalised(torch.from_numpy(values))
+        return self.levels.normalised(interpolated(source, grid, air, device))

@@ -6,7 +6,9 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from cmf_common.cases import Job
 from cmf_common.errors import InputError
@@ -44,6 +46,19 @@ def list_jobs(
     chosen = None if series is None else str(series)
     named = zip(images, _distinct_names(images), strict=True)
     return [Job(path, outputs[0] / name, _tracings_of(name, tracings), chosen) for path, name in named]
+
+
+class Jobs(Sequence):
+    """`list_jobs` as a config's dataset. It looks at nothing until it is used, since MONAI's checks give no input."""
+
+    def __init__(self, **options: Any) -> None:
+        self._listed = cache(lambda: list_jobs(**options))
+
+    def __len__(self) -> int:
+        return len(self._listed())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._listed()[index]
 
 
 def _paths(value: object, option: str) -> list[Path]:

@@ -44,9 +44,7 @@ def read_labelled_landmarks(path: Path, listed: LandmarkList) -> Landmarks:
 def read_marked_landmarks(path: Path) -> Landmarks:
     """Standard landmarks with the statuses that the file gives them; a markup's status is its description."""
     if path.suffix.lower() == ".csv":
-        points = [
-            (where, row["name"], _unambiguous(row, point, where)) for where, row, point in _rows(path)
-        ]
+        points = [(where, row["name"], _unambiguous(row, point, where)) for where, row, point in _rows(path)]
     else:
         points = [
             (str(path), name, Landmark.at(at, 1, Status.UNCERTAIN if "uncertain" in note.lower() else Status.FOUND))

@@ -32,7 +32,9 @@ def sha256(path: Path) -> str:
 class Results:
     """Results stay in memory until `save`, so the chain hands them on without touching the disk."""
 
-    def __init__(self, folder: Path, scan_hash: str | None, sides_assumed: bool = False, inputs: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, folder: Path, scan_hash: str | None, sides_assumed: bool = False, inputs: Sequence[Path] = ()
+    ) -> None:
         """With `sides_assumed`, nothing that has a side can be found. A file among `inputs` is never touched.
 
         Without a hash, the folder must hold results, of whichever scan.

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
+import inspect
 import logging
 import re
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -52,10 +55,11 @@ class Runner:
         ranks.join(self.device)
         if not any(True for _ in self.network_def.parameters()):
             return self.network_def
-        return for_inference(self.network_def, self.weights, self.device, self.notes)
+        return for_inference(copy.deepcopy(self.network_def), self.weights, self.device, self.notes)
 
     def run(self, jobs: Sequence[Job]) -> None:
         """Process and save every job."""
+        jobs = list(jobs)
         _ = self.network  # bad weights fail before any scan is read
         raise_failures(run_jobs(jobs, self.process), len(jobs))
 
@@ -68,7 +72,10 @@ class Runner:
         steps = [self.intensity, *self.preprocessing.transforms, self.inferer, *self.postprocessing.transforms]
         settings = re.sub(r" at 0x\w+", "", repr(steps))
         tracings = sorted(sha256(path) for path in job.tracings if path.is_file() and self.name.endswith("_expansion"))
-        return hashlib.sha256(repr([__version__, self.weights_hash, settings, tracings]).encode()).hexdigest()[:16]
+        code = [inspect.getsource(sys.modules[name]) for name in sorted({type(step).__module__ for step in steps[1:]})]
+        return hashlib.sha256(repr([__version__, self.weights_hash, settings, tracings, code]).encode()).hexdigest()[
+            :16
+        ]
 
     def process(self, case: Case) -> None:
         network, start = self.network, time.perf_counter()
@@ -84,7 +91,9 @@ class Runner:
         summary["versions"] = {"cmfkit": __version__, "monai": monai.__version__, "torch": torch.__version__}
 
 
-def run_jobs(jobs: Sequence[Job], process: Callable[[Case], bool | None]) -> dict[Job, str]:
+def run_jobs(
+    jobs: Sequence[Job], process: Callable[[Case], bool | None], read: Callable[[Job], Case] = Case
+) -> dict[Job, str]:
     """This rank's share of the jobs. A bad case does not stop the others; returns every rank's failures.
 
     `process` returns False if the case's stored results stand.
@@ -94,7 +103,7 @@ def run_jobs(jobs: Sequence[Job], process: Callable[[Case], bool | None]) -> dic
         _require_writable(folder)
     for job in ranks.share(jobs):
         try:
-            _run_job(job, process)
+            _run_case(read(job), process)
         except InputError as error:
             failures.append((job, str(error)))
         except Exception as error:
@@ -103,11 +112,10 @@ def run_jobs(jobs: Sequence[Job], process: Callable[[Case], bool | None]) -> dic
     return dict(ranks.gather(failures))
 
 
-def _run_job(job: Job, process: Callable[[Case], bool | None]) -> None:
-    case = Case(job)
+def _run_case(case: Case, process: Callable[[Case], bool | None]) -> None:
     if fresh := process(case) is not False:
         case.results.save()
-    logger.info("%s%s\n%s", job.folder, "" if fresh else " (finished before)", case.results.describe())
+    logger.info("%s%s\n%s", case.job.folder, "" if fresh else " (finished before)", case.results.describe())
 
 
 def _require_writable(folder: Path) -> None:

@@ -66,4 +66,21 @@ def for_inference(network: nn.Module, weights: str | None, device: str | torch.d
     load_weights(network, weights, config)
     for block in [module for module in network.eval().modules() if isinstance(module, ConvBlock)]:
         block.fold_norm()
-    return network.to(device, memory_format=torch.channels_last_3d).requires_grad_(False)  # type: ignore[call-overload]
+    network.to(device, memory_format=torch.channels_last_3d).requires_grad_(False)  # type: ignore[call-overload]
+    return in_half_precision(network) if torch.device(device).type == "cuda" else network
+
+
+def in_half_precision(network: nn.Module) -> nn.Module:
+    if isinstance(network, nn.ModuleDict):
+        return type(network)({name: _HalfPrecision(part) for name, part in network.items()})
+    return _HalfPrecision(network)
+
+
+class _HalfPrecision(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, image: torch.Tensor, *more: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(image.device.type, torch.float16):
+            return self.network(image, *more).float()

@@ -13,10 +13,11 @@ from torch import nn
 from cmf_common.blocks import device_of
 from cmf_common.chances import as_bytes, labels_on, pieces
 from cmf_common.grid import Grid
+from cmf_common.inferer import Inferer
 from cmf_common.runner import Data
 from cmf_common.sides import Side, label_sides
-from cmf_common.tubes import draw_lines
 from cmf_common.tracings import centreline_file
+from cmf_common.tubes import draw_lines
 from cmf_common.volume import Volume
 
 
@@ -52,13 +53,13 @@ class WholeVolume:
 
 
 @dataclass
-class BlockInferer:
+class BlockInferer(Inferer):
     """(x, y, z) probabilities from cubes of side `patch`. With an `overlap` they are joined under a Hann window."""
 
     patch: int
     overlap: float = 0.0
 
-    def __call__(self, image: torch.Tensor, network: nn.Module) -> torch.Tensor:
+    def predict(self, image: torch.Tensor, network: nn.Module) -> torch.Tensor:
         def predict(blocks: torch.Tensor, windows: list[list[slice]]) -> torch.Tensor:
             corners = torch.stack([block_corners(window[2:]) for window in windows])
             return network(blocks, corners.to(blocks.device))

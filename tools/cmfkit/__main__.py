@@ -1,3 +1,3 @@
-from cmfkit.cli import main
+from cmfkit.cli import program
 
-raise SystemExit(main())
+raise SystemExit(program())

@@ -13,3 +13,4 @@ STAGES = {
     "ian_segmentation": ("canal",),
     "deep_label_expansion": ("expansion",),
 }
+ALL_BUNDLES = (*STAGES, "circle_expansion")

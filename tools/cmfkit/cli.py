@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import gc
+import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import Any, NoReturn
 
 from cmf_common import __version__
 from cmf_common.errors import root_input_error
-from cmfkit.bundles import STAGES
+from cmfkit.bundles import ALL_BUNDLES, STAGES
 
 FIELDS = ["head", "face", "jaws", "mandible", "maxilla", "small"]
 
@@ -20,12 +22,22 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"error: {message}; see `{self.prog} --help`\n")
 
 
+def program() -> int:
+    """`main` in a process of its own, which may be tuned for it."""
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch otherwise faults each large tensor in by small pages
+    gc.set_threshold(200_000)  # importing torch and MONAI makes a million objects and no garbage
+    try:
+        return main()
+    finally:
+        gc.freeze()  # nor need they be searched at exit
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        from cmfkit.commands import COMMANDS
+        from cmfkit.commands import perform
 
-        COMMANDS[arguments.command](arguments)
+        perform(arguments)
     except KeyboardInterrupt:
         return 130
     except Exception as error:
@@ -47,6 +59,8 @@ def _parser() -> Parser:
         ("train", "train a bundle, or run a paper's whole recipe", _train, _output, _weights, _tuning, _device),
         ("evaluate", "score results against labels", _evaluate, _output, _weights, _device),
         ("reproduce", "rerun the canal paper's tables", _reproduce, _output, _tuning, _device),
+        ("pack", "write the bundles as zips, or one with your own weights", _output, _weights),
+        ("label-app", "prepare a MONAI Label app", _label_app, _output, _weights),
         ("simulate", "write simulated scans with their true labels", _simulate, _output, _device),
         ("bench", "time the whole process against the nnU-Net baseline", _bench),
         ("shapes", "fit the landmarks' shape models to simulated people", _fold, _output),
@@ -67,7 +81,7 @@ def _device(command: Parser) -> None:
 
 
 def _weights(command: Parser) -> None:
-    text = "a model.pt or a training run's folder, in place of the shipped weights; may be repeated"
+    text = "a model.pt, a training run's folder or a bundle's zip, in place of the shipped weights; may be repeated"
     command.add_argument("--weights", action="append", default=[], type=Path, metavar="PATH", help=text)
 
 
@@ -89,6 +103,8 @@ def _run(command: Parser) -> None:
     )
     command.add_argument("--series", metavar="N", help="which series of a DICOM export, by number or UID")
     command.add_argument("--tracing", action="append", type=Path, metavar="FILE", help="expand it; may be repeated")
+    text = "someone's bundle, as a zip or folder, in place of the shipped one; its code will run"
+    command.add_argument("--bundle", action="append", default=[], type=Path, dest="shared", metavar="PATH", help=text)
     command.add_argument("--no-report", action="store_true", help="leave out the report, meshes and .seg.nrrd")
     command.add_argument("--dicom-seg", action="store_true", help="also write a DICOM SEG, which names the patient")
 
@@ -134,7 +150,7 @@ def _evaluate(command: Parser) -> None:
     command.add_argument("data", type=Path, metavar="DATA", help="a folder that `cmfkit import` or `simulate` wrote")
     command.add_argument("--split", choices=["training", "validation", "test", "all"], help="default: test")
     command.add_argument("--table5-split", type=int, choices=range(1, 7), help="as given to `cmfkit train`")
-    command.add_argument("--bundle", choices=[*STAGES, "circle_expansion"], help="default: the whole chain")
+    command.add_argument("--bundle", choices=ALL_BUNDLES, help="default: the whole chain")
     command.add_argument("--results", type=Path, metavar="DIR", help="score these results, and run nothing")
 
 
@@ -143,6 +159,11 @@ def _reproduce(command: Parser) -> None:
     command.add_argument("--rows", type=int, nargs="+", choices=range(1, 9), metavar="N", help="default: all")
     command.add_argument("--table5", action="store_true", help="Table 5 instead of Tables 2 and 4")
     command.add_argument("--small", action="store_true", help="small networks and short runs, for a CPU")
+
+
+def _label_app(command: Parser) -> None:
+    command.add_argument("--studies", type=Path, metavar="DIR", help="the scans to label (default: OUT/studies)")
+    command.add_argument("--port", type=_positive(int), default=8000)
 
 
 def _simulate(command: Parser) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import Any
 
 from cmf_common.errors import InputError
@@ -22,24 +23,45 @@ def _device(arguments: Namespace) -> str:
 
 
 def _settings(arguments: Namespace, bundles: Iterable[str] = (), paper: bool = False) -> dict[str, Any]:
-    from cmfkit.configs import parse_settings
+    from cmfkit.settings import parse_settings
 
     given = {key: value for key in ("epochs", "seed", "split", "table5_split") if (value := vars(arguments).get(key))}
     return parse_settings(vars(arguments).get("set", []), bundles, paper) | given | {"device": _device(arguments)}
 
 
 def run(arguments: Namespace) -> None:
+    from cmf_common.cases import reading_ahead
     from cmf_common.jobs import list_jobs
-    from cmfkit.chain import Chain, chain_of
-    from cmfkit.derived import Derived
-    from cmfkit.weight_files import weights_by_bundle
 
     jobs = list_jobs(arguments.scans, None, arguments.output, arguments.tracing, arguments.series)
-    bundles, weights = chain_of(bool(arguments.tracing)), weights_by_bundle(arguments.weights)
+    read = reading_ahead(jobs[0])
+
+    from cmfkit.chain import Chain, chain_of
+    from cmfkit.derived import Derived
+    from cmfkit.weight_files import roots_by_bundle, weights_by_bundle
+
+    roots, weights = roots_by_bundle(arguments.shared), weights_by_bundle(arguments.weights)
+    bundles = chain_of(bool(arguments.tracing))
     _require_used(weights, bundles)
-    chain = Chain(bundles, weights, _settings(arguments))
+    if unused := roots.keys() - set(bundles):
+        raise InputError(f"{roots[min(unused)]}: is {min(unused)}, which this command does not run")
+    chain = Chain(bundles, weights, _settings(arguments), roots)
     with progress_display(len(jobs) * (len(chain.runners) + 1)) as on_stage:
-        chain.run(jobs, Derived(not arguments.no_report, arguments.dicom_seg), on_stage)
+        chain.run(jobs, Derived(not arguments.no_report, arguments.dicom_seg), on_stage, read)
+
+
+def pack(arguments: Namespace) -> None:
+    from cmfkit.packing import write_zips
+    from cmfkit.weight_files import weights_by_bundle
+
+    print(*write_zips(arguments.output, weights_by_bundle(arguments.weights)), sep="\n")
+
+
+def label_app(arguments: Namespace) -> None:
+    from cmfkit.label_app import prepare_app
+    from cmfkit.weight_files import weights_by_bundle
+
+    print(prepare_app(arguments.output, arguments.studies, arguments.port, weights_by_bundle(arguments.weights)))
 
 
 def measure(arguments: Namespace) -> None:
@@ -182,5 +204,14 @@ def shapes(arguments: Namespace) -> None:
     build_shape_models(arguments.output, arguments.fold)
 
 
-_ALL = (run, measure, import_, train, evaluate, reproduce, simulate, bench, shapes, templates)
-COMMANDS = {one.__name__.rstrip("_"): one for one in _ALL}
+_ALL = (run, measure, import_, train, evaluate, reproduce, pack, label_app, simulate, bench, shapes, templates)
+
+
+def perform(arguments: Namespace) -> None:
+    command = next(one for one in _ALL if one.__name__.rstrip("_").replace("_", "-") == arguments.command)
+    with ExitStack() as stack:
+        for option in filter(vars(arguments).get, ("weights", "shared")):
+            from cmfkit.weight_files import unpacked
+
+            setattr(arguments, option, stack.enter_context(unpacked(getattr(arguments, option))))
+        command(arguments)

@@ -12,10 +12,10 @@ from cmf_common.cases import Case, Job
 from cmf_common.errors import InputError
 from cmf_common.results import Writer
 from cmf_common.scans import VOLUME_SUFFIXES
+from cmf_common.structures import STRUCTURES, Structure
 from cmf_common.volume import Volume
 from cmfkit.exports.meshes import mesh_of, write_stl
 from cmfkit.exports.seg_nrrd import write_seg_nrrd
-from cmfkit.exports.structures import STRUCTURES, Structure
 from cmfkit.measuring.findings import Findings
 
 

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from monai.bundle import ConfigParser
 
+from cmf_common.configs import Settings, config_files
 from cmf_common.evaluation.run import Evaluation
 from cmf_common.evaluation.scoring import Row
 from cmf_common.notes import Notes
 from cmf_common.weights import read_weights
+from cmfkit.bundles import BUNDLES_DIR
 from cmfkit.chain import Chain
-from cmfkit.configs import Settings, config_files
 
 
 def bundles_for(bundle: str, weights: Mapping[str, Path]) -> tuple[str, ...]:
@@ -25,7 +26,10 @@ def bundles_for(bundle: str, weights: Mapping[str, Path]) -> tuple[str, ...]:
 
 def evaluation_of(bundles: Sequence[str], data: Path, output: Path, settings: Settings) -> Evaluation:
     """It scores what those bundles' `evaluate.json` score."""
-    configs = [ConfigParser.load_config_files(config_files(bundle, "evaluate"))["evaluation"] for bundle in bundles]
+    configs = [
+        ConfigParser.load_config_files(config_files(BUNDLES_DIR / bundle, "evaluate"))["evaluation"]
+        for bundle in bundles
+    ]
     return Evaluation(
         name=bundles[0] if len(bundles) == 1 else "chain",
         scored=[kind for config in configs for kind in config["scored"]],

@@ -10,6 +10,7 @@ from monai.bundle import ConfigParser
 
 from cmf_common import ranks
 from cmf_common.cases import Case, Job
+from cmf_common.configs import as_setting
 from cmf_common.datalist import FILE_NAME, DataList, Entry, read_datalist
 from cmf_common.errors import InputError
 from cmf_common.evaluation.scoring import Row
@@ -17,7 +18,6 @@ from cmf_common.runner import raise_failures, run_jobs
 from cmf_common.tables import read_text
 from cmfkit.bundles import STAGES
 from cmfkit.chain import BONE_BUNDLES, Chain, load_runner
-from cmfkit.configs import as_setting
 from cmfkit.datasets.importing import Import
 from cmfkit.evaluate import evaluate_bundle, evaluation_of
 from cmfkit.train import Training

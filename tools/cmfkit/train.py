@@ -9,9 +9,10 @@ from typing import Any
 
 from monai.bundle import ConfigWorkflow
 
+from cmf_common.configs import Settings, applicable, as_setting, config_files
 from cmf_common.errors import InputError
 from cmfkit import openkbp
-from cmfkit.configs import Settings, applicable, as_setting, config_files
+from cmfkit.bundles import BUNDLES_DIR
 from cmfkit.simulator.examples import Population
 from cmfkit.simulator.person import Build
 
@@ -69,7 +70,7 @@ class Training:
 
     def config_files(self, bundle: str) -> list[str]:
         rows = [f"table2_row{self.row}.json"] if self.row and bundle == "ian_segmentation" else []
-        return config_files(bundle, "train", ["paper.json", *rows] if self.paper else [])
+        return config_files(BUNDLES_DIR / bundle, "train", ["paper.json", *rows] if self.paper else [])
 
     def run_stage(self, bundle: str, stage: str, own_settings: Settings | None = None) -> None:
         files = self.config_files(bundle)

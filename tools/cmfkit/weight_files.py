@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +14,49 @@ import torch
 from cmf_common.errors import InputError
 from cmf_common.notes import NOTES_KEY, Notes
 from cmf_common.padunet import PadUNet
+from cmf_common.readers.archives import unzipped
 from cmf_common.weights import load_state, read_weights, save_weights
-from cmfkit.bundles import BUNDLES_DIR, STAGES
+from cmfkit.bundles import ALL_BUNDLES, BUNDLES_DIR, STAGES
 
 logger = logging.getLogger("cmfkit")
 
 
 def weights_by_bundle(paths: Iterable[Path]) -> dict[str, Path]:
-    """Each path is a `model.pt`, or the output folder of `cmfkit train`."""
+    """Each path is a `model.pt`, a bundle's folder, or the output folder of `cmfkit train`."""
     found: dict[str, Path] = {}
     for path in paths:
-        files = [path / "model.pt", *(path / bundle / "model.pt" for bundle in STAGES)] if path.is_dir() else [path]
+        files = [path / folder / "model.pt" for folder in ("", "models", *STAGES)] if path.is_dir() else [path]
         if not (files := [file for file in files if file.exists()]):
             raise InputError(f"{path}: no such weights; expected a model.pt, or the folder of a finished training run")
         for file in files:
             if (other := found.setdefault(bundle := _bundle_of(file), file)) != file:
                 raise InputError(f"{other} and {file} are both weights of {bundle}; give one")
+    return found
+
+
+@contextmanager
+def unpacked(paths: Iterable[Path]) -> Iterator[list[Path]]:
+    """The paths, with each zip of a bundle replaced by that bundle's folder for as long as the block runs."""
+    with ExitStack() as stack:
+        yield [
+            _root_in(stack.enter_context(unzipped(path))) if path.suffix.lower() == ".zip" else path for path in paths
+        ]
+
+
+def _root_in(folder: Path) -> Path:
+    if len(configs := [*folder.glob("configs/inference.json"), *folder.glob("*/configs/inference.json")]) != 1:
+        raise InputError(f"{folder}: holds {len(configs)} bundles; expected one, as `cmfkit pack` writes it")
+    return configs[0].parents[1]
+
+
+def roots_by_bundle(roots: Iterable[Path]) -> dict[str, Path]:
+    """A bundle is known by its package, whatever its folder is called."""
+    found: dict[str, Path] = {}
+    for root in roots:
+        if not (names := [name for name in ALL_BUNDLES if (root / name / "__init__.py").is_file()]):
+            raise InputError(f"{root}: not one of cmfkit's bundles; expected its zip or unzipped folder")
+        if (other := found.setdefault(names[0], root)) != root:
+            raise InputError(f"{other} and {root} are both {names[0]}; give one")
     return found
 
 

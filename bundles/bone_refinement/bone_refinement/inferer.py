@@ -12,19 +12,21 @@ from bone_refinement.planning import Plan
 from cmf_common.blocks import device_of
 from cmf_common.chances import BONES, as_bytes, labels_on, volume_ml
 from cmf_common.grid import Grid, Window
+from cmf_common.inferer import Inferer
+from cmf_common.interpolation import interpolated
 from cmf_common.runner import Data
 from cmf_common.volume import Volume
 
 
 @dataclass
-class TileInferer:
+class TileInferer(Inferer):
     """Runs each tile with `halo` voxels around it. The thin-bone network can add midface, but take none away."""
 
     halo: int
     multiple: int
     guided: bool = True  # whether the networks also see the coarse bones
 
-    def __call__(self, plan: Plan, network: nn.ModuleDict) -> dict[int, Volume]:
+    def predict(self, plan: Plan, network: nn.ModuleDict) -> dict[int, Volume]:
         bones = {label: Volume.empty(plan.grid) for label in BONES}
         for tile in plan.tiles:
             bones[1].voxels[tile], bones[2].voxels[tile] = self._chances(plan, tile, network["surface"])
@@ -34,13 +36,27 @@ class TileInferer:
         return bones
 
     def _chances(self, plan: Plan, window: Window, network: nn.Module) -> np.ndarray:
+        """A tile that the GPU has no room for is halved."""
+        axis = int(np.argmax(plan.grid.cropped(window).shape))
+        start, stop = window[axis].start, window[axis].stop
+        try:
+            return self._in_one_pass(plan, window, network)
+        except torch.OutOfMemoryError:
+            if stop - start <= 2 * self.multiple:
+                raise
+        halves = (slice(start, (start + stop) // 2), slice((start + stop) // 2, stop))
+        parts = [self._chances(plan, (*window[:axis], half, *window[axis + 1 :]), network) for half in halves]
+        return np.concatenate(parts, axis + 1)
+
+    def _in_one_pass(self, plan: Plan, window: Window, network: nn.Module) -> np.ndarray:
         core = plan.grid.cropped(window)
         shape = -(-(np.array(core.shape) + 2 * self.halo) // self.multiple) * self.multiple
         before = (shape - core.shape) // 2
         grid = Grid.aligned(core.to_world(-before), shape, core.spacing_mm)
         guides = plan.coarse.values() if self.guided else []
-        coarse = (torch.from_numpy(chance.resampled(grid, as_float=True).voxels) / 255 for chance in guides)
-        logits = network(torch.stack([plan.scan.sample(grid), *coarse])[None].to(device_of(network)))[0]
+        device = device_of(network)
+        coarse = (interpolated(chance, grid, 0, device).div_(255) for chance in guides)
+        logits = network(torch.stack([plan.scan.sample(grid, device), *coarse], dim=-1).movedim(-1, 0)[None])[0]
         inner = tuple(slice(start, start + size) for start, size in zip(before, core.shape, strict=True))
         return as_bytes(logits[:, *inner].contiguous().softmax(dim=0)[1:])
 

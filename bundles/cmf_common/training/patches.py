@@ -13,6 +13,7 @@ from torch.utils.data import Dataset
 from cmf_common.errors import InputError
 from cmf_common.grid import Box, Grid
 from cmf_common.training.example import Example
+from cmf_common.training.submitted import as_examples
 
 Patch = dict[str, Any]
 Sampler = Callable[[Example, np.random.Generator], Patch | None]
@@ -36,6 +37,7 @@ class Patches(Dataset):
     nonempty_batch: int = 0
 
     def __post_init__(self) -> None:
+        self.data = as_examples(self.data)
         self.start_epoch(0)
 
     def start_epoch(self, epoch: int, rank: int = 0) -> None:
@@ -116,4 +118,4 @@ class LandmarkSampler:
 def fixed_patches(data: Sequence[Example], sampler: Sampler, count: int, nonempty_batch: int = 0) -> list[Patch]:
     """The same `count` patches at every validation."""
     patches = Patches(data, sampler, count, nonempty_batch=nonempty_batch)
-    return [patches[index] for index in range(count)]
+    return [patches[index] for index in range(count if len(data) else 0)]

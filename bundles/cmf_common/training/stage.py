@@ -21,6 +21,7 @@ from cmf_common.training.checkpoints import Checkpoint
 from cmf_common.training.engine import needs_loss_scaling
 from cmf_common.training.schedules import Constant
 from cmf_common.training.starting import load_initial, transfer
+from cmf_common.training.submitted import offer
 from cmf_common.weights import load_weights, save_weights
 
 logger = logging.getLogger("cmfkit")
@@ -154,4 +155,5 @@ class Stage:
                 for name in trained:
                     load_weights(self.parts[name], self._weights_path(name))
                 save_weights(self.network, self.result, self.notes)
+                offer(self.result)
         ranks.wait_for_all()

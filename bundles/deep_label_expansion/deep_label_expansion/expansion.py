@@ -12,6 +12,7 @@ from torch import nn
 from cmf_common.blocks import corners_in, device_of
 from cmf_common.canal_path import CanalPath, Doubts, PathFinder, resolution_doubts, store_canals
 from cmf_common.grid import Grid
+from cmf_common.inferer import Inferer
 from cmf_common.runner import Data
 from cmf_common.sides import Side
 from cmf_common.tubes import arc_lengths_mm, draw_tube
@@ -35,8 +36,8 @@ class CropAroundTracing:
         return data | {"grids": grids, "image": crops}
 
 
-class ExpandEachSide:
-    def __call__(self, crops: dict[Side, tuple[torch.Tensor, ...]], network: nn.Module) -> dict[Side, np.ndarray]:
+class ExpandEachSide(Inferer):
+    def predict(self, crops: dict[Side, tuple[torch.Tensor, ...]], network: nn.Module) -> dict[Side, np.ndarray]:
         logits = {
             side: network(*(part[None].to(device_of(network)) for part in crop))[0] for side, crop in crops.items()
         }

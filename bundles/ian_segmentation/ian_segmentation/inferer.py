@@ -9,15 +9,16 @@ import torch
 from torch import nn
 
 from cmf_common.blocks import device_of
+from cmf_common.inferer import Inferer
 
 
 @dataclass
-class CanalInferer:
+class CanalInferer(Inferer):
     """(2, x, y, z) probabilities of the left and right canal; with `mirror`, averaged with the mirror image's."""
 
     mirror: bool
 
-    def __call__(self, crop: tuple[torch.Tensor, torch.Tensor], network: nn.Module) -> np.ndarray:
+    def predict(self, crop: tuple[torch.Tensor, torch.Tensor], network: nn.Module) -> np.ndarray:
         image, corners = (part.to(device_of(network)) for part in crop)
         logits = network(image[None, None], corners[None])[0].contiguous()
         if self.mirror:

@@ -11,6 +11,7 @@ from torch import nn
 from cmf_common.blocks import device_of
 from cmf_common.grid import Grid, Window
 from cmf_common.heatmaps import predict_heatmaps
+from cmf_common.inferer import Inferer
 from cmf_common.landmark_list import LandmarkList
 from cmf_common.runner import Data
 from cmf_common.volume import occupied_window
@@ -37,7 +38,7 @@ class JointPrediction:
 
 
 @dataclass
-class JointInferer:
+class JointInferer(Inferer):
     """Segments the whole image, then looks for landmarks within `margin` voxels of the bone that it found."""
 
     landmarks: LandmarkList
@@ -46,7 +47,7 @@ class JointInferer:
     margin: int
     multiple: int
 
-    def __call__(self, image: torch.Tensor, network: nn.ModuleDict) -> JointPrediction:
+    def predict(self, image: torch.Tensor, network: nn.ModuleDict) -> JointPrediction:
         bones = predict_heatmaps(image, network["segmentation"], [0, 1, 2] if self.mirror else None)
         bones = bones.contiguous().softmax(dim=0)[1:]
         window = self._around((bones.sum(dim=0) > 0.5).cpu().numpy())

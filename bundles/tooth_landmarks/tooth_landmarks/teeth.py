@@ -13,6 +13,7 @@ from cmf_common.chances import HALF, read_coarse
 from cmf_common.errors import InputError
 from cmf_common.grid import Box, Grid
 from cmf_common.heatmaps import Decoder, predict_heatmaps
+from cmf_common.inferer import Inferer
 from cmf_common.landmark_list import LandmarkList
 from cmf_common.landmarks import GROUPS, Landmark, Status, paired, positions, rows
 from cmf_common.runner import Data
@@ -58,11 +59,11 @@ def _found_mandible(case: Case) -> Box | None:
 
 
 @dataclass
-class ToothInferer:
+class ToothInferer(Inferer):
     landmarks: LandmarkList
     mirror: bool
 
-    def __call__(self, image: torch.Tensor, network: nn.Module) -> torch.Tensor:
+    def predict(self, image: torch.Tensor, network: nn.Module) -> torch.Tensor:
         return predict_heatmaps(image, network, self.landmarks.mirror_order("tooth") if self.mirror else None)
 
 

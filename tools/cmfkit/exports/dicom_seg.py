@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from pathlib import Path
 from typing import Any
 
 import highdicom
@@ -16,13 +15,21 @@ from cmf_common.errors import InputError
 from cmf_common.grid import Grid
 from cmf_common.readers.dicom_series import Slice, choose_series, read_header
 from cmf_common.scans import dicom_source
+from cmf_common.structures import STRUCTURES, Structure, combined
 from cmf_common.volume import Volume
-from cmfkit.exports.structures import STRUCTURES, Structure, combined
 
 # Attributes that must be present and may be empty, and that anonymisers often remove.
-_MAY_BE_EMPTY = (
-    "PatientID PatientName PatientBirthDate PatientSex AccessionNumber StudyID StudyDate StudyTime SliceThickness"
-).split()
+_MAY_BE_EMPTY = [
+    "PatientID",
+    "PatientName",
+    "PatientBirthDate",
+    "PatientSex",
+    "AccessionNumber",
+    "StudyID",
+    "StudyDate",
+    "StudyTime",
+    "SliceThickness",
+]
 _TYPES = {"midface": codes.SCT.Skull, "mandible": codes.SCT.Mandible}
 
 

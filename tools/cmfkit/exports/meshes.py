@@ -61,14 +61,21 @@ def voxel_surface(mask: Volume) -> Mesh:
 
 
 def mesh_of(mask: Volume) -> Mesh:
-    """Smoothed without shrinking (Taubin), decimated, and of the mask's volume."""
+    """Smoothed, decimated, and of the mask's volume."""
     mask = mask.cropped(occupied_window(mask.voxels))
     volume_mm3 = np.count_nonzero(mask.voxels) * mask.grid.voxel_mm3
-    mesh = _decimated(voxel_surface(_no_finer_than_needed(mask)).relaxed(*(0.6, -0.63) * 10))
+    mesh = _decimated(_smooth_surface(_no_finer_than_needed(mask)))
     for _ in range(10):
         if abs(mesh.volume_mm3 / volume_mm3 - 1) > 0.002:
             mesh = mesh.inflated_to(volume_mm3)
     return mesh
+
+
+def _smooth_surface(mask: Volume) -> Mesh:
+    """Taubin's smoothing, which does not shrink large shapes. Thin ones last since no vertex moves half a voxel."""
+    rough, axes = voxel_surface(mask), mask.grid.affine[:3, :3].astype(np.float32)
+    moves_ijk = (rough.relaxed(*(0.6, -0.63) * 10).vertices_mm - rough.vertices_mm) @ np.linalg.inv(axes).T
+    return replace(rough, vertices_mm=rough.vertices_mm + moves_ijk.clip(-0.35, 0.35) @ axes.T)
 
 
 def _no_finer_than_needed(mask: Volume) -> Volume:

@@ -8,8 +8,8 @@ from typing import Any
 import SimpleITK as sitk
 
 from cmf_common.landmarks import Status
+from cmf_common.structures import STRUCTURES, combined
 from cmf_common.volume import Volume
-from cmfkit.exports.structures import STRUCTURES, combined
 
 _FLAGS = {Status.FOUND: "inprogress", Status.UNCERTAIN: "flagged"}  # only a person may call a segment completed
 

@@ -14,9 +14,9 @@ from cmf_common.volume import Volume
 from cmfkit.measuring.canals import Canal
 from cmfkit.measuring.sections import CENTRE, PIXEL_MM, Section
 
-DISTANCES = ("diameter_mm", "crest_mm", "crown_mm", "buccal_mm", "lingual_mm", "lower_mm")
+DISTANCES = ("diameter_mm", "crest_mm", "top_mm", "buccal_mm", "lingual_mm", "lower_mm")
 _STEEPEST = np.sin(np.radians(35))  # a canal that climbs more steeply is in the ramus, which has no crest
-_CROWN_MM, _SOLID_ABOVE = 6.0, 0.7
+_CAP_MM, _SOLID_ABOVE = 6.0, 0.7
 
 
 @dataclass(frozen=True)
@@ -55,29 +55,29 @@ class Jaw:
         if abs(section.course @ section.up) > _STEEPEST:
             return values, [*missing, "the ramus has no crest or lower border here"]
         rows, walls = (np.flatnonzero(part.any(axis=0))[[0, -1]] for part in (bone, lumen))
-        upper = "crown_mm" if self._is_tooth(points_mm, bone, rows[1]) else "crest_mm"
+        upper = "top_mm" if self._is_tooth(points_mm, bone, rows[1]) else "crest_mm"
         for name, row, wall in zip(("lower_mm", upper), rows, walls, strict=True):
             if (bone[:, row] & unseen[:, row]).any():
                 missing.append("a surface is out of view")
             else:
                 values[name] = abs(row - wall) * PIXEL_MM
-        return values, missing + ["a tooth, or bone as dense, hides the crest"] * ("crown_mm" in values)
+        return values, missing + ["a tooth, or bone as dense, hides the crest"] * ("top_mm" in values)
 
     def _is_tooth(self, points_mm: np.ndarray, bone: np.ndarray, top: int) -> bool:
         """Teeth are labelled with their jaw, and a crown taken for the crest would promise bone that is not there."""
-        cap = bone & (np.arange(bone.shape[1]) > top - _CROWN_MM / PIXEL_MM)
+        cap = bone & (np.arange(bone.shape[1]) > top - _CAP_MM / PIXEL_MM)
         core = ndimage.binary_erosion(cap, iterations=4)
-        top_mm, levels = points_mm[bone[:, top], top].mean(axis=0), self.scan.levels
+        tip_mm, levels = points_mm[bone[:, top], top].mean(axis=0), self.scan.levels
         density = (np.median(self.scan.volume.at(points_mm[core if core.any() else cap])) - levels.soft) / (
             levels.bone - levels.soft
         )
-        return bool(density > _SOLID_ABOVE or (np.linalg.norm(self.crowns_mm - top_mm, axis=1) < _CROWN_MM).any())
+        return bool(density > _SOLID_ABOVE or (np.linalg.norm(self.crowns_mm - tip_mm, axis=1) < _CAP_MM).any())
 
 
 def inside(mask: Volume, points_mm: np.ndarray) -> np.ndarray:
     """Whether each of (..., 3) points is in the mask, interpolated."""
     ijk = np.moveaxis(mask.grid.to_index(points_mm), -1, 0)
-    result, near = np.zeros(ijk.shape[1:], bool), ((ijk > -1) & (ijk.T < mask.grid.shape).T).all(axis=0)
+    result, near = np.zeros(ijk.shape[1:], bool), ((ijk > -1) & (mask.grid.shape > ijk.T).T).all(axis=0)
     result[near] = ndimage.map_coordinates(mask.voxels, ijk[:, near], np.float32, 1, "grid-constant") > 0.5
     return result
 

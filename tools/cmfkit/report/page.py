@@ -9,8 +9,8 @@ from typing import Any
 
 from cmf_common.landmarks import GROUPS, Landmark, Status
 from cmf_common.results import sha256
+from cmf_common.structures import STRUCTURES
 from cmfkit.bundles import BUNDLES_DIR, STAGES
-from cmfkit.exports.structures import STRUCTURES
 from cmfkit.measuring.findings import Findings
 from cmfkit.report.cephalogram import cephalogram
 from cmfkit.report.panorama import panorama

@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from cmf_common.intensity import Scan
 from cmf_common.landmarks import Landmarks
-from cmfkit.exports.structures import STRUCTURES
+from cmf_common.structures import STRUCTURES
 
 UNCERTAIN = len(STRUCTURES) + 1  # the label of a doubted stretch of canal
 COLOURS = np.array([(0, 0, 0), *(one.colour for one in STRUCTURES), (255, 170, 0)], np.uint8)
