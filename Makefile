@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+LABEL_ENV ?= .venv-label
 SCAN ?= samples/simulated_head.nii.gz
 
-.PHONY: demo test lint
+.PHONY: demo test lint test-package label-env test-label
 
 demo: $(VENV)/installed
 	$(VENV)/bin/cmfkit run "$(SCAN)" -o demo
@@ -14,6 +15,21 @@ lint: $(VENV)/installed
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+
+test-package: $(VENV)/installed
+	$(VENV)/bin/pytest tests/installs/test_package.py
+
+label-env: $(LABEL_ENV)/installed
+
+test-label: label-env
+	$(LABEL_ENV)/bin/python -m pytest tests/installs/test_label_server.py
+
+$(LABEL_ENV)/installed: requirements-label.txt
+	micromamba create --quiet --yes --prefix $(abspath $(LABEL_ENV)) --override-channels --channel conda-forge \
+		python=3.11 pip "pytorch=2.13.0=cpu*" "torchvision=0.28.0=cpu*"
+	$(LABEL_ENV)/bin/pip install --quiet -r requirements-label.txt pytest
+	$(LABEL_ENV)/bin/pip install --quiet --no-deps monailabel==0.8.5 pydicom-seg dcmqi --editable .
+	touch $@
 
 $(VENV)/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -67,14 +67,14 @@ def test_every_measure_of_a_turned_head(seed):
 
 
 @pytest.mark.parametrize("name", USED)
-def test_a_number_is_withheld_if_it_moves_with_a_doubted_point(name):
+def test_no_number_rests_on_a_doubted_point(name):
     head = built_head()[0]
     plain = cephalometry(found(head), "head")
-    moved = cephalometry(found(head | {name: head[name] + [3, 4, -5]}), "head")
     doubted = cephalometry(found(head) | {name: Landmark(tuple(head[name]), 1, Status.UNCERTAIN)}, "head")
-    changed = [title for title in MEASURES if moved[title] != plain[title]]
-    assert changed and all(doubted[title]["missing"] == {name: "uncertain"} for title in changed)
-    assert all(entry["value"] in (None, plain[title]["value"]) for title, entry in doubted.items())
+    withheld = [title for title, entry in doubted.items() if entry["value"] is None]
+    assert withheld and all(doubted[title]["missing"] == {name: "uncertain"} for title in withheld)
+    assert all(doubted[title] == plain[title] for title in set(MEASURES) - set(withheld))
+    assert doubted == cephalometry(found(head) | {name: Landmark((9, 9, 9), 1, Status.UNCERTAIN)}, "head")
 
 
 def test_exchanged_sides_and_coinciding_points_are_refused():

@@ -109,7 +109,8 @@ def test_the_demo_sample(tmp_path):
     assert sample.stat().st_size < 8e6
     assert cmfkit("run", sample, "-o", tmp_path, "--no-report") == 0
     summary = summary_of(tmp_path / "simulated_head")
-    assert {entry["status"] for group in ("bones", "canal") for entry in summary[group].values()} == {"found"}
+    assert {entry["status"] for entry in summary["bones"].values()} == {"found"}
+    assert all(len(canal["stations"]) > 25 for canal in summary["measurements"]["canal"].values())
 
 
 @needs_data

@@ -7,6 +7,7 @@ from scipy.spatial.transform import Rotation
 from cmf_common.alignment import fit_similarity
 from cmf_common.chances import labels_on
 from cmf_common.grid import Box, Grid
+from cmf_common.interpolation import interpolated
 from cmf_common.tubes import draw_tube
 from cmf_common.volume import Volume
 from cmfkit.simulator.spline import Spline, invert
@@ -70,3 +71,17 @@ def test_a_spline_interpolates_and_inverts(seed):
     spline = Spline(source, target)
     np.testing.assert_allclose(spline(source), target, atol=1e-6)
     np.testing.assert_allclose(invert(spline, spline(others)), others, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_interpolating_axis_by_axis_agrees_with_itk(seed):
+    rng = np.random.default_rng(seed)
+    source = random_grid(rng, 12)
+    volume = Volume(rng.integers(-1000, 2000, source.shape).astype(np.int16), source)
+    steps = np.eye(4)
+    steps[:3, :3] = np.eye(3)[rng.permutation(3)] * rng.uniform(0.5, 1.7, 3) * rng.choice([-1, 1], 3)
+    steps[:3, 3] = np.array(source.shape) / 2 - steps[:3, :3] @ rng.uniform(5, 25, 3)
+    grid = Grid((30, 31, 32), source.affine @ steps) if seed % 4 else random_grid(rng, 14)
+    expected = volume.resampled(grid, -5, as_float=True).voxels
+    assert (expected != -5).any() and (expected == -5).any()
+    np.testing.assert_allclose(interpolated(volume, grid, -5), expected, atol=0.05)

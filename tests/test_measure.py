@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import numpy as np
 import pytest
@@ -41,7 +42,10 @@ def test_implants_and_masks_reach_the_summary_the_report_and_the_table(own_resul
     assert implant["too_close"] and implant["side"] == side and "UNDER 2 MM" in capsys.readouterr().out
     assert 3 < mask["distance_mm"] < 9 and mask["too_close"] is False
     page = (own_result / "report.html").read_text()
-    assert "UNDER 2 MM" in page and "Roe" not in page + (own_result / "summary.json").read_text()
+    assert (
+        "UNDER 2 MM" in page
+        and "Roe" not in re.sub(r'data:[^"]*', "", page) + (own_result / "summary.json").read_text()
+    )
     assert cohort_row(own_result)["too_close"] == "True"
 
 

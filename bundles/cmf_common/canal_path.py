@@ -18,7 +18,7 @@ from cmf_common.markups import write_curves
 from cmf_common.sides import Side
 from cmf_common.tracings import centreline_file
 from cmf_common.tubes import arc_lengths_mm, draw_tube, evenly, runs
-from cmf_common.volume import Volume, occupied_window
+from cmf_common.volume import Volume
 
 # Each reason to doubt a canal, and the points of its line that it holds for; True is all of them.
 Doubts = dict[str, np.ndarray | bool]
@@ -85,7 +85,7 @@ class PathFinder:
 
     def _chain(self, seen: Volume) -> np.ndarray | None:
         """The positions in the largest piece, and in each other piece that a bridge can reach from those taken."""
-        seen = seen.cropped(occupied_window(seen.voxels))
+        seen = seen.trimmed()
         numbers, sizes = pieces(seen.voxels)
         large = [
             number for number in np.argsort(-sizes) if sizes[number] * seen.grid.voxel_mm3 >= self.smallest_piece_mm3

@@ -32,16 +32,16 @@ def read_coarse(case: Case) -> dict[int, Volume] | None:
     return found if len(found) == len(BONES) else None
 
 
-def labels_on(grid: Grid, chances: Mapping[int, Volume]) -> Volume:
-    """Each label where its chance, interpolated, is over a half."""
+def labels_on(grid: Grid, chances: Mapping[int, Volume], above: float = HALF + 0.5) -> Volume:
+    """Each label where its chance, interpolated, is `above` that: by default, a half as a byte."""
     labels = Volume.empty(grid)
     for label, chance in chances.items():
-        if box := Volume(chance.voxels > HALF, chance.grid).box():
+        if box := Volume(chance.voxels > above, chance.grid).box():
             part = labels.cropped(grid.window(box.grown(float(chance.grid.spacing_mm.max()))))
             for start in range(0, part.grid.shape[2] if part.voxels.size else 0, _SLAB):
                 stop = min(start + _SLAB, part.grid.shape[2])
                 slab = part.cropped((*(slice(0, size) for size in part.grid.shape[:2]), slice(start, stop)))
-                np.copyto(slab.voxels, int(label), where=interpolated(chance, slab.grid).numpy() > HALF + 0.5)
+                np.copyto(slab.voxels, int(label), where=interpolated(chance, slab.grid).numpy() > above)
     return labels
 
 

@@ -41,8 +41,8 @@ def read_labelled_landmarks(path: Path, listed: LandmarkList) -> Landmarks:
     return _by_name(labelled, listed)
 
 
-def read_marked_landmarks(path: Path) -> Landmarks:
-    """Standard landmarks with the statuses that the file gives them; a markup's status is its description."""
+def read_marked_landmarks(path: Path, listed: LandmarkList | None) -> Landmarks:
+    """Landmarks with the statuses that the file gives them; a markup's status is its description."""
     if path.suffix.lower() == ".csv":
         points = [(where, row["name"], _unambiguous(row, point, where)) for where, row, point in _rows(path)]
     else:
@@ -50,7 +50,7 @@ def read_marked_landmarks(path: Path) -> Landmarks:
             (str(path), name, Landmark.at(at, 1, Status.UNCERTAIN if "uncertain" in note.lower() else Status.FOUND))
             for name, at, note in read_markups(path)
         ]
-    return _by_name(iter(points), STANDARD)
+    return _by_name(iter(points), listed)
 
 
 def _unambiguous(row: dict[str, str], point: Landmark, where: str) -> Landmark:

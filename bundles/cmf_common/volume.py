@@ -10,6 +10,8 @@ from scipy import ndimage
 
 from cmf_common.grid import Box, Grid, Window
 
+_SLAB_VOXELS = 8_000_000  # ITK copies what it is given, so a large volume goes to it in slabs
+
 
 @dataclass(frozen=True, eq=False)
 class Volume:
@@ -47,6 +49,15 @@ class Volume:
 
     def mask(self, label: int) -> Volume:
         return Volume(self.voxels == label, self.grid)
+
+    def trimmed(self) -> Volume:
+        """Without the zeros around it."""
+        return self.cropped(occupied_window(self.voxels))
+
+    def piece(self, label: int) -> Volume:
+        """The trimmed mask of a label. It holds no larger array alive."""
+        mask = self.trimmed().mask(label).trimmed()
+        return Volume(mask.voxels.copy("F"), mask.grid)
 
     def points_mm(self) -> np.ndarray:
         """(n, 3) centres of the voxels that are not zero."""
@@ -87,7 +98,14 @@ class Volume:
         # Voxels that fill no block are dropped at the same end of the patient, whichever way the file's axes run.
         starts = np.where(self.grid.affine[:3, :3].sum(axis=0) < 0, np.array(self.grid.shape) % factors, 0)
         whole_blocks = self.cropped(tuple(map(slice, starts, self.grid.shape)))
-        return Volume.from_itk(sitk.BinShrink(whole_blocks.to_itk(), factors.tolist()))
+        grid, depth = whole_blocks.grid.binned(factors), max(1, _SLAB_VOXELS // self.voxels[..., : factors[2]].size)
+        means = np.empty(grid.shape, self.voxels.dtype, order="F")
+        for start in range(0, grid.shape[2], depth):
+            slab = Volume(whole_blocks.voxels[..., start * factors[2] : (start + depth) * factors[2]], self.grid)
+            means[..., start : start + depth] = sitk.GetArrayFromImage(
+                sitk.BinShrink(slab.to_itk(), factors.tolist())
+            ).T
+        return Volume(means, grid)
 
 
 def occupied_window(voxels: np.ndarray) -> Window:

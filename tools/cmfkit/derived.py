@@ -12,7 +12,7 @@ from cmf_common.cases import Case, Job
 from cmf_common.errors import InputError
 from cmf_common.results import Writer
 from cmf_common.scans import VOLUME_SUFFIXES
-from cmf_common.structures import STRUCTURES, Structure
+from cmf_common.structures import STRUCTURES
 from cmf_common.volume import Volume
 from cmfkit.exports.meshes import mesh_of, write_stl
 from cmfkit.exports.seg_nrrd import write_seg_nrrd
@@ -51,8 +51,10 @@ class Derived:
             from cmfkit.report.tables import REPORT
 
             files[REPORT] = partial(write_report, findings)
-            drawn = [one for one in STRUCTURES if _mask(findings, one).voxels.any()]
-            files |= {f"meshes/{one.stem}.stl": partial(_write_mesh, findings, one) for one in drawn}
+            for one in STRUCTURES:
+                if (mask := (findings.bones if one.group == "bones" else findings.canal).piece(one.label)).voxels.size:
+                    title = f"{one.name}, {one.entry(findings.summary)['status']}"
+                    files[f"meshes/{one.stem}.stl"] = partial(_write_mesh, mask, title)
             files["segmentation.seg.nrrd"] = partial(write_seg_nrrd, *labels)
         if self.dicom_seg:
             from cmfkit.exports.dicom_seg import segmentation_of
@@ -61,9 +63,5 @@ class Derived:
         return files
 
 
-def _mask(findings: Findings, one: Structure) -> Volume:
-    return (findings.bones if one.group == "bones" else findings.canal).mask(one.label)
-
-
-def _write_mesh(findings: Findings, one: Structure, path: Path) -> None:
-    write_stl(mesh_of(_mask(findings, one)), f"{one.name}, {one.entry(findings.summary)['status']}", path)
+def _write_mesh(mask: Volume, title: str, path: Path) -> None:
+    write_stl(mesh_of(mask), title, path)

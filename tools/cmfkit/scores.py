@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from nibabel.affines import apply_affine
+from scipy.spatial import KDTree
 
 from cmf_common.cases import Case, Job
 from cmf_common.datalist import Entry, read_datalist
@@ -21,9 +22,11 @@ from cmf_common.landmark_files import read_landmarks
 from cmf_common.landmarks import GROUPS, paired, positions, rows
 from cmf_common.markups import read_named_points
 from cmf_common.scans import read_volume, write_nifti
+from cmf_common.tracings import centreline_of
 from cmf_common.volume import Volume
 from cmfkit import openkbp
 from cmfkit.chain import Chain, load_runner
+from cmfkit.measuring.canals import canals_of
 from cmfkit.simulator.examples import Population
 from cmfkit.simulator.export import volumes_of
 from cmfkit.templates.mandibles import upright_frame
@@ -45,10 +48,23 @@ def score_simulated(folder: Path, scratch: Path, weights: Mapping[str, Path]) ->
                 yield from _front_walls(case, entry)
                 continue
             scores = (score_bones if runner in (coarse, later[0]) else score_canals)(entry, case.results)
+            if runner.name == "ian_segmentation":
+                yield from _undoubted_stretches(case, entry)
             for row in scores:
                 yield row | {
                     "structure": f"{runner.name}, {row['structure'].removeprefix('left ').removeprefix('right ')}"
                 }
+
+
+def _undoubted_stretches(case: Case, entry: Entry) -> Iterator[Row]:
+    """Of the line that measurements are given for, the share within 2 mm of the true canal's."""
+    assert entry.canal
+    true = read_volume(entry.canal)
+    for side, canal in canals_of(case.results).items():
+        if not canal.doubted.all():
+            true_mm = true.mask(side).points_mm()
+            gaps_mm = KDTree(centreline_of(true_mm, "") if len(true_mm) else true_mm).query(canal.line_mm)[0]
+            yield {"structure": "stretches not in doubt", "status": "", "ppv": np.mean(gaps_mm[~canal.doubted] < 2)}
 
 
 def _front_walls(case: Case, entry: Entry) -> Iterator[Row]:

@@ -10,8 +10,9 @@ import numpy as np
 from scipy import sparse
 from skimage.measure import marching_cubes
 
+from cmf_common.chances import labels_on
 from cmf_common.grid import Grid
-from cmf_common.volume import Volume, occupied_window
+from cmf_common.volume import Volume
 
 _FINEST_MM = 0.4  # bones are refined at this spacing, so a finer grid adds triangles and no detail
 _SMALL_FACES, _KEPT_SHARE = 20_000, 0.2
@@ -53,7 +54,7 @@ class Mesh:
 
 def voxel_surface(mask: Volume) -> Mesh:
     """The surface half way between the voxels that are in and out, closed at the grid's edge."""
-    mask = mask.cropped(occupied_window(mask.voxels))
+    mask = mask.trimmed()
     # Just under a half, since ties leave edges with four faces. Transposed, since files store k slowest.
     kji, faces, _, _ = marching_cubes(np.pad(mask.voxels.T, 1).astype(np.float32), 0.49)
     mirrored = np.linalg.det(mask.grid.affine) < 0
@@ -62,7 +63,7 @@ def voxel_surface(mask: Volume) -> Mesh:
 
 def mesh_of(mask: Volume) -> Mesh:
     """Smoothed, decimated, and of the mask's volume."""
-    mask = mask.cropped(occupied_window(mask.voxels))
+    mask = mask.trimmed()
     volume_mm3 = np.count_nonzero(mask.voxels) * mask.grid.voxel_mm3
     mesh = _decimated(_smooth_surface(_no_finer_than_needed(mask)))
     for _ in range(10):
@@ -82,8 +83,7 @@ def _no_finer_than_needed(mask: Volume) -> Volume:
     if mask.grid.spacing_mm.max() >= _FINEST_MM or mask.voxels.size < 2e7:
         return mask
     grid = Grid.covering(mask.grid.box.grown(_FINEST_MM), _FINEST_MM)
-    cover = Volume(mask.voxels * np.uint8(255), mask.grid).resampled(grid)
-    return Volume(cover.voxels > 80, grid)  # under a half, so that a sheet of one voxel stays whole
+    return labels_on(grid, {1: mask}, 0.3)  # under a half, so that a sheet of one voxel stays whole
 
 
 def _decimated(mesh: Mesh) -> Mesh:

@@ -14,7 +14,7 @@ from cmf_common.landmarks import Status
 from cmf_common.results import Results
 from cmf_common.sides import Side
 from cmf_common.tracings import centreline_of
-from cmf_common.volume import Volume, occupied_window
+from cmf_common.volume import Volume
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ def canals_of(results: Results) -> dict[Side, Canal]:
     """Each side that is drawn as one line."""
     canals: dict[Side, Canal] = {}
     if labels := results.volume("canal.nii.gz"):
-        labels = labels.cropped(occupied_window(labels.voxels))
+        labels = labels.trimmed()
         for side in Side:
-            if (mask := labels.mask(side)).voxels.any():
+            if (mask := labels.piece(side)).voxels.size:
                 with suppress(InputError):  # as the paper's method may leave it, in scattered pieces
                     entry = results.summary["canal"][side.name.lower()]
-                    canals[side] = Canal.of(side, mask.cropped(occupied_window(mask.voxels)), entry)
+                    canals[side] = Canal.of(side, mask, entry)
     return canals

@@ -34,10 +34,21 @@ class Head:
 
     @property
     def axes(self) -> np.ndarray:
-        """Rows: left, forward and up. The Frankfort plane holds both porions and the orbitales' midpoint."""
-        left = unit(self["Po-L"] - self["Po-R"])
-        up = unit(np.cross(self["Or"] - self["Po"], left))
+        """Rows: left, forward and up. The Frankfort plane holds both porions and the orbitales' midpoint.
+
+        Without the porions the orbitales alone say where left is, and forward is any direction across that: lengths
+        and angles within the side view do not depend on it.
+        """
+        if self.has(FRAME):
+            left, ahead = unit(self["Po-L"] - self["Po-R"]), self["Or"] - self["Po"]
+        else:
+            left = unit(self["Or-L"] - self["Or-R"])
+            ahead = np.eye(3)[np.abs(left).argmin()]
+        up = unit(np.cross(ahead, left))
         return np.array([left, np.cross(left, up), up])
+
+    def has(self, stems: str) -> bool:
+        return set(paired(*stems.split())) <= self.points_mm.keys()
 
     def line(self, start: str, end: str) -> np.ndarray:
         """(forward, up) from one point to another, as a lateral cephalogram shows it."""
@@ -73,7 +84,7 @@ class Measure:
 
 
 def _framed(unit: str, needs: str, value: Callable[[Head], Any]) -> Measure:
-    return Measure(unit, f"{needs} {FRAME}", value)
+    return Measure(unit, f"{needs} Or", value)
 
 
 def _sided(word: str) -> dict[str, Measure]:
@@ -91,7 +102,7 @@ MEASURES = {
     "SNB": _framed("deg", "S N B", lambda h: h.angle("N S", "N B")),
     "ANB": _framed("deg", "A N B", lambda h: h.turn("N A", "N B")),
     "Wits": _framed("mm", f"A B {_OCCLUSAL}", lambda h: h.occlusal("B", "A")[0]),
-    "FMA": _framed("deg", "Go Me", lambda h: h.turn("Po Or", "Go Me")),
+    "FMA": _framed("deg", "Go Me Po", lambda h: h.turn("Po Or", "Go Me")),
     "SN-MP": _framed("deg", "S N Go Me", lambda h: h.turn("S N", "Go Me")),
     "U1-SN": _framed("deg", "S N U0 U0R", lambda h: h.angle("N S", "U0R U0")),
     "IMPA": _framed("deg", "Go Me L0 L0R", lambda h: h.angle("Me Go", "L0R L0")),
@@ -104,7 +115,7 @@ MEASURES = {
     "upper face height": _framed("mm", "N ANS", lambda h: h.length("N", "ANS")),
     "lower face height": _framed("mm", "ANS Me", lambda h: h.length("ANS", "Me")),
     "posterior face height": _framed("mm", "S Go", lambda h: h.length("S", "Go")),
-    "chin deviation": _framed("mm", "S N Me", lambda h: h.off_midline("Me")),
+    "chin deviation": _framed("mm", "S N Me Po", lambda h: h.off_midline("Me")),
     **dict(sorted((_sided("left") | _sided("right")).items())),
 }
 USED = list(dict.fromkeys(name for measure in MEASURES.values() for name in paired(*measure.needs.split())))
@@ -129,9 +140,8 @@ def cephalometry(landmarks: Landmarks, where: object) -> dict[str, dict[str, Any
 
 
 def _require_sides(head: Head, where: object) -> None:
-    """In a frame with left and right exchanged, up is down, and every sign would be wrong."""
-    if set(paired(*FRAME.split())) <= head.points_mm.keys():
-        with np.errstate(invalid="ignore"):
-            jaw = [name for name in ("A", "B", "Gn", "Me", "U0", "L0") if name in head.points_mm]
-            if any(head.line("Po", name)[1] > 0 for name in jaw):
-                raise InputError(f"{where}: the jaws lie above the Frankfort plane; are left and right exchanged?")
+    """With left and right exchanged, up is down, and every sign would be wrong."""
+    behind, below = (next(filter(head.has, stems), None) for stems in (("Po", "Co", "S"), ("Me", "Gn", "B", "A", "U0")))
+    with np.errstate(invalid="ignore"):
+        if head.has("Or") and behind and below and head.turn(f"{behind} Or", f"{behind} {below}") < 0:
+            raise InputError(f"{where}: the jaws lie above the orbits; are left and right exchanged?")

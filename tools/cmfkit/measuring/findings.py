@@ -10,7 +10,7 @@ import numpy as np
 from cmf_common.cases import Case
 from cmf_common.landmarks import GROUPS, Status, positions, rows
 from cmf_common.sides import Side
-from cmf_common.volume import Volume, occupied_window
+from cmf_common.volume import Volume
 from cmfkit.measuring.canals import canals_of
 from cmfkit.measuring.cephalometry import cephalometry
 from cmfkit.measuring.profile import Jaw
@@ -29,9 +29,7 @@ class Findings:
 
     @cached_property
     def mandible(self) -> Volume:
-        mask = self.bones.mask(2)
-        window = occupied_window(mask.voxels)
-        return Volume(mask.voxels[window].copy("F"), mask.grid.cropped(window))
+        return self.bones.piece(2)
 
     @cached_property
     def sections(self) -> dict[Side, list[Section]]:

@@ -11,11 +11,11 @@ import numpy as np
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid
 from cmf_common.landmark_files import read_marked_landmarks
-from cmf_common.landmarks import Landmarks, Status
+from cmf_common.landmark_list import STANDARD, Definition, LandmarkList
+from cmf_common.landmarks import INDEX, Landmarks, Status
 from cmf_common.markups import read_points
 from cmf_common.results import Results
 from cmf_common.scans import read_volume
-from cmf_common.volume import Volume, occupied_window
 from cmfkit.datasets.label_files import read_segments, structure_named
 from cmfkit.measuring.clearance import Implant, Mask
 
@@ -47,18 +47,13 @@ def read_masks(path: Path, grid: Grid) -> Iterator[tuple[str, Mask]]:
         if len(values := np.unique(volume.voxels[volume.voxels != 0])) > 100:
             raise InputError(f"{path}: holds {len(values)} different values; expected a mask, not a scan")
         layers = [(volume, {value: f"label {value:g}" for value in values.tolist()})]
-    masks = [(name, _trimmed(volume.mask(value))) for volume, names in layers for value, name in names.items()]
+    masks = [(name, volume.piece(value)) for volume, names in layers for value, name in names.items()]
     if not any(mask.voxels.size for _, mask in masks):
         raise InputError(f"{path}: nothing is marked in it, other than jaws and canals")
     for name, mask in masks:
         if mask.voxels.size:
             _require_inside(mask.points_mm().mean(axis=0, keepdims=True), grid, path)
             yield name, Mask(mask)
-
-
-def _trimmed(mask: Volume) -> Volume:
-    window = occupied_window(mask.voxels)
-    return Volume(mask.voxels[window].copy(), mask.grid.cropped(window))
 
 
 def _require_inside(points_mm: np.ndarray, grid: Grid, path: Path) -> None:
@@ -76,7 +71,9 @@ def edited_landmark_file(results: Results) -> Path:
 
 def corrected_landmarks(path: Path, results: Results | None, grid: Grid | None, checked: bool) -> Landmarks:
     """A point that was moved is the user's own, and so found. Points that the file leaves out stay as they were."""
-    given, automatic = read_marked_landmarks(path), _automatic(results) if results else {}
+    automatic = _automatic(results) if results else {}
+    own = [Definition(name, "bone", name) for name in automatic if name not in INDEX]  # of a user's own weights
+    given = read_marked_landmarks(path, LandmarkList((*STANDARD.definitions, *own)))
     placed_mm = {name: np.array(one.position_mm) for name, one in given.items() if one.position_mm}
     if grid and placed_mm:
         _require_inside(np.array(list(placed_mm.values())), grid, path)
@@ -89,4 +86,4 @@ def corrected_landmarks(path: Path, results: Results | None, grid: Grid | None, 
 
 def _automatic(results: Results) -> Landmarks:
     kept = [name for name in _OWN_FILES if (results.folder / name).exists() and not results.edited(name)]
-    return read_marked_landmarks(results.folder / kept[0]) if kept else {}
+    return read_marked_landmarks(results.folder / kept[0], None) if kept else {}

@@ -6,7 +6,6 @@ import numpy as np
 from scipy import ndimage
 
 from cmf_common.grid import Grid
-from cmf_common.landmarks import paired
 from cmfkit.measuring.cephalometry import FRAME, USED, Head
 from cmfkit.measuring.findings import Findings
 from cmfkit.report.pictures import Picture, as_grey, marks_of
@@ -19,7 +18,7 @@ def cephalogram(findings: Findings) -> Picture | None:
     if not findings.bones.voxels.any():
         return None
     placed_mm = {name: np.array(one.position_mm) for name, one in findings.landmarks.items() if one.position_mm}
-    levelled = set(paired(*FRAME.split())) <= placed_mm.keys()
+    levelled = Head(placed_mm).has(FRAME)
     turn = np.eye(4)
     turn[:3, :3] = Head(placed_mm).axes if levelled else np.diag([1, -1, 1])
     scan, bones = findings.case.scan, findings.bones.moved(turn).box()
