@@ -68,6 +68,9 @@ def test_an_oblique_copy_gives_the_same_patient(simulated, chain_result, tmp_pat
     write_nifti(scan.resampled(oblique, fill=int(scan.voxels[0, 0, 0])), tmp_path / "oblique.nii")
     assert cmfkit("run", tmp_path / "oblique.nii", "-o", tmp_path, "--no-report") == 0
     errors = np.concatenate([landmark_errors(tmp_path / "oblique", chain_result, group) for group in GROUPS])
+    points = read_landmarks(chain_result / "landmarks.csv")
+    found = [points[name].status == "found" for group in GROUPS.values() for name in group]
+    assert errors[found].max() < 0.5  # an uncertain point can have two peaks, between which resampling tips it
     assert np.nanpercentile(errors, 95) < 0.5 and same_sides(tmp_path / "oblique", chain_result, 0.7)
 
 

@@ -39,7 +39,8 @@ def test_labels_landmarks_and_tracings_agree(seed):
     for label, names in ((1, ON_SKULL), (2, ON_MANDIBLE)):
         points = example.landmarks_mm[rows([name for name in names if name != "S"])]
         gaps = KDTree(bones.mask(label).points_mm()).query(points[np.isfinite(points[:, 0])])[0]
-        assert np.median(gaps) < 1 and gaps.max() < 5  # a paper-thin plate under a landmark may be eroded away
+        # Bone is thinned at random, so a voxel centre can be over 1 mm away, and a paper-thin plate may be gone.
+        assert np.median(gaps) < 1.2 and gaps.max() < 5
     assert (bones.voxels[canal.voxels > 0] == 2).all()
     for label, name in ((1, "MF-L"), (2, "MF-R")):
         assert KDTree(canal.mask(label).points_mm()).query(example.landmarks_mm[INDEX[name]])[0] < 3

@@ -178,6 +178,7 @@ def _simulate(command: Parser) -> None:
 
 def _bench(command: Parser) -> None:
     command.add_argument("--repeats", type=_positive(int), default=3)
+    command.add_argument("--all", action="store_true", help="also the report, the canal bundles, large scans, a batch")
 
 
 def _templates(command: Parser) -> None:

@@ -187,9 +187,10 @@ def simulate(arguments: Namespace) -> None:
 
 
 def bench(arguments: Namespace) -> None:
-    from cmfkit.bench import benchmark
+    from cmfkit.bench.targets import benchmark
 
-    print(benchmark(arguments.repeats))
+    for line in benchmark(arguments.repeats, arguments.all):
+        print(line, flush=True)
 
 
 def templates(arguments: Namespace) -> None:

@@ -29,6 +29,9 @@ from monailabel.config import settings
 settings.MONAI_LABEL_TRACKING_ENABLED = False
 # By default any web page that the user opens may read the server's scans.
 settings.MONAI_LABEL_CORS_ORIGINS = ["http://127.0.0.1:{port}"]
+import monailabel.app
+
+settings.MONAI_LABEL_CORS_ORIGINS = []  # the server has them now, and its training process cannot take any
 sys.argv[1:1] = ["start_server", "--app", str(Path(__file__).resolve().parent), *{options!r}]
 runpy.run_module("monailabel.main", run_name="__main__")
 '''

@@ -93,7 +93,7 @@ def score_pddca(folder: Path, scratch: Path, weights: Mapping[str, Path]) -> Ite
         write_nifti(volumes_of(example, Grid.covering(example.field, 1.5))["scan"], scratch / "scan.nii")
         coarse.process(case := Case(Job(scratch / "scan.nii", scratch)))
         right_mm, left_mm = sorted(condyles_mm, key=lambda point: point[0])
-        for ours, true_mm in (("Pg", chin_mm), ("Gn", chin_mm), ("Co-R", right_mm), ("Co-L", left_mm)):
+        for ours, true_mm in (("Pg", chin_mm), ("Gn", chin_mm), ("Me", chin_mm), ("Co-R", right_mm), ("Co-L", left_mm)):
             point = (case.results.landmarks() or {})[ours]
             error_mm = math.dist(point.position_mm or [math.inf] * 3, true_mm)
             yield {"landmark": ours, "group": ours[:2], "status": point.status, "error_mm": error_mm}

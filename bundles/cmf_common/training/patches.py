@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from cmf_common.training.submitted import as_examples
 
 Patch = dict[str, Any]
 Sampler = Callable[[Example, np.random.Generator], Patch | None]
+_POOLED = 32  # patches that each step chooses among
 
 
 @dataclass
@@ -25,6 +27,7 @@ class Patches(Dataset):
 
     Making a patch costs more than learning from it, so each is shown `reuse` times on average, out of a pool.
     With `nonempty_batch`, batches of that size in which nothing is labelled are dropped.
+    With `threads`, examples are drawn ahead while the network learns; the patches are the same either way.
     """
 
     data: Sequence[Example]
@@ -35,16 +38,25 @@ class Patches(Dataset):
     seed: int = 0
     augment: Callable[[Example, np.random.Generator], Example] | None = None
     nonempty_batch: int = 0
+    threads: int = field(default_factory=lambda: min(max(torch.get_num_threads() // 2, 1), 8))
 
     def __post_init__(self) -> None:
         self.data = as_examples(self.data)
+        self._workers = ThreadPoolExecutor(self.threads) if self.threads else None
+        self._ahead: dict[tuple[int, int], Future] = {}
         self.start_epoch(0)
 
     def start_epoch(self, epoch: int, rank: int = 0) -> None:
         """An epoch's patches depend only on the seed, its number and the rank, so a resumed run sees the same ones."""
         self.rng = np.random.default_rng([self.seed, epoch, rank])
+        self.epoch, self.rank, self.drawn = epoch, rank, 0
+        self.forget_before(epoch)
         self.pool: list[Patch] = []
         self.batch: list[Patch] = []
+
+    def forget_before(self, epoch: int) -> None:
+        for key in [key for key in self._ahead if key[0] < epoch]:
+            self._ahead.pop(key).cancel()
 
     def __len__(self) -> int:
         return self.count
@@ -60,15 +72,28 @@ class Patches(Dataset):
         raise InputError("none of 500 batches drawn holds any canal; are the labels empty?")
 
     def _take(self, index: int) -> Patch:
-        while len(self.pool) < min(self.count - index, 32 * self.reuse):
-            self.pool += self._draw() * self.reuse
+        while len(self.pool) < min(self.count - index, _POOLED * self.reuse):
+            self.pool += self._next_drawn() * self.reuse
         return self.pool.pop(self.rng.integers(len(self.pool)))
 
-    def _draw(self) -> list[Patch]:
+    def _next_drawn(self) -> list[Patch]:
+        number, self.drawn = self.drawn, self.drawn + 1
+        if not self._workers:
+            return self._draw(self.epoch, number)
+        usual = -(-self.count // (self.per_example * self.reuse))
+        coming = [(self.epoch, n) for n in range(number, max(usual, number + self.threads + 1))]
+        coming += [(self.epoch + 1, n) for n in range(usual)]  # an epoch starts by filling its pool
+        for key in coming[: _POOLED // self.per_example + 2 * self.threads]:
+            if key not in self._ahead:
+                self._ahead[key] = self._workers.submit(self._draw, *key)
+        return self._ahead.pop(coming[0]).result()
+
+    def _draw(self, epoch: int, number: int) -> list[Patch]:
+        rng = np.random.default_rng([self.seed, epoch, self.rank, number + 1])
         for _ in range(200):
-            example = self.data[int(self.rng.integers(len(self.data)))]
-            example = self.augment(example, self.rng) if self.augment else example
-            if patches := [patch for _ in range(self.per_example) if (patch := self.sampler(example, self.rng))]:
+            example = self.data[int(rng.integers(len(self.data)))]
+            example = self.augment(example, rng) if self.augment else example
+            if patches := [patch for _ in range(self.per_example) if (patch := self.sampler(example, rng))]:
                 return [{key: value.cpu() for key, value in patch.items()} for patch in patches]
         raise InputError("none of 200 cases drawn has the labels that this stage learns from")
 
@@ -117,5 +142,5 @@ class LandmarkSampler:
 
 def fixed_patches(data: Sequence[Example], sampler: Sampler, count: int, nonempty_batch: int = 0) -> list[Patch]:
     """The same `count` patches at every validation."""
-    patches = Patches(data, sampler, count, nonempty_batch=nonempty_batch)
+    patches = Patches(data, sampler, count, nonempty_batch=nonempty_batch, threads=0)
     return [patches[index] for index in range(count if len(data) else 0)]

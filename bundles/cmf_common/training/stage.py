@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from ignite.engine import Events
+from ignite.handlers import Timer
 from ignite.metrics import Average
 from monai.engines import SupervisedEvaluator, SupervisedTrainer
 from torch import nn
@@ -77,6 +78,9 @@ class Stage:
         self.trainer = trainer
         self.patches: Any = trainer.data_loader.dataset  # type: ignore[union-attr]
         Average(lambda output: output["loss"].item()).attach(trainer, "loss")
+        self.waiting = Timer().attach(
+            trainer, Events.EPOCH_STARTED, Events.GET_BATCH_COMPLETED, Events.GET_BATCH_STARTED
+        )
         trainer.add_event_handler(Events.STARTED, self._begin)
         trainer.add_event_handler(Events.EPOCH_STARTED, self._begin_epoch)
         trainer.add_event_handler(Events.ITERATION_STARTED, lambda: self.schedule.before_step(trainer.state))
@@ -142,11 +146,21 @@ class Stage:
         if self.curves:
             self.curves.add_scalar("loss/training", loss, state.epoch)
             self.curves.add_scalar("learning_rate", self.trainer.optimizer.param_groups[0]["lr"], state.epoch)
+            waited = self.waiting.value() / (state.times["EPOCH_COMPLETED"] or 1)
+            self.curves.add_scalar("share_waiting_for_data", waited, state.epoch)
             self.curves.flush()
             self.checkpoint.save()
-            logger.info("%s: epoch %d of %d, loss %.4f", self.name, state.epoch, state.max_epochs, loss)
+            logger.info(
+                "%s: epoch %d of %d, loss %.4f, %.0f%% waiting for data",
+                self.name,
+                state.epoch,
+                state.max_epochs,
+                loss,
+                100 * waited,
+            )
 
     def _end(self) -> None:
+        self.patches.forget_before(self.trainer.state.epoch + 2)
         if self.curves:
             self.curves.close()
             save_weights(self.part, self._weights_path(self.name))

@@ -20,13 +20,20 @@ from skull_coarse_jsd.orientation import OrientationCheck
 
 @dataclass
 class Downsample:
+    """A scan with voxels under `fine_below_mm` is averaged from half the spacing, so its lattice leaves no trace."""
+
     spacing_mm: float
     multiple: int
+    fine_below_mm: float = 0.0
 
     def __call__(self, data: Data) -> Data:
         scan = data["case"].scan
         grid = Grid.anchored(scan.grid.box, self.spacing_mm, self.multiple)
-        return data | {"image": scan.sample(grid), "grid": grid}
+        if scan.grid.voxel_mm3 >= self.fine_below_mm**3:
+            return data | {"image": scan.sample(grid), "grid": grid}
+        halved = scan.sample(Grid.centred(grid.box.centre_mm, 2 * np.array(grid.shape), self.spacing_mm / 2))
+        means = nn.functional.avg_pool3d(halved.permute(2, 1, 0)[None], 2)[0].permute(2, 1, 0)
+        return data | {"image": means, "grid": grid}
 
 
 @dataclass(frozen=True)

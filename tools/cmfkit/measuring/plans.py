@@ -75,6 +75,8 @@ def corrected_landmarks(path: Path, results: Results | None, grid: Grid | None, 
     own = [Definition(name, "bone", name) for name in automatic if name not in INDEX]  # of a user's own weights
     given = read_marked_landmarks(path, LandmarkList((*STANDARD.definitions, *own)))
     placed_mm = {name: np.array(one.position_mm) for name, one in given.items() if one.position_mm}
+    if not placed_mm and not (results and path.parent == results.folder):
+        raise InputError(f"{path}: holds no placed landmark")
     if grid and placed_mm:
         _require_inside(np.array(list(placed_mm.values())), grid, path)
     for name, at_mm in placed_mm.items():

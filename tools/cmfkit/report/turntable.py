@@ -56,7 +56,7 @@ def turntable(findings: Findings) -> list[Picture]:
     """Canals and landmarks are drawn through the bone."""
     if not (box := findings.bones.box()):
         return []
-    size_mm = np.array([max(box.size_mm[:2].max() * 1.15, 60), box.size_mm[2] + 20])
+    size_mm = np.array([box.size_mm[:2].max() * 1.1 + 40, box.size_mm[2] + 24])  # with room for the face's points
     pixel_mm = float(size_mm.max()) / _PIXELS
     surfaces = [Surface.of(findings.bones, box, 1.6 * pixel_mm)]
     for side, canal in findings.canals.items():

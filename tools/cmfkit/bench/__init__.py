@@ -1,0 +1,1 @@
+"""`cmfkit bench`: whole processes against the networks that users run today, on the same cores."""
