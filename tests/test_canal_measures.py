@@ -105,6 +105,12 @@ def test_a_masks_distance(phantom, radius_mm, gap_mm):
     assert gap_mm - 0.5 <= clearance(Mask(ball), phantom.canals())["distance_mm"] <= gap_mm + 0.1
 
 
+def test_an_implant_just_ahead_of_the_drawn_end_is_not_cleared(phantom):
+    near, far = (clearance(phantom.implant([22, y, 2], [22, y, 14]), phantom.canals()) for y in (-25, -31))
+    assert (near["distance_mm"], near["too_close"]) == (None, None)
+    assert far["distance_mm"] == pytest.approx(9, abs=0.5)
+
+
 def test_the_other_sides_canal_never_clears_an_implant(phantom):
     result = clearance(phantom.implant([22, 0, 5], [22, 0, 15]), {Side.RIGHT: phantom.canals()[Side.RIGHT]})
     assert result == {"distance_mm": None, "too_close": None, "side": "left", "missing": "the left canal is absent"}

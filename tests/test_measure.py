@@ -105,3 +105,11 @@ def test_results_of_the_first_release_can_be_measured(own_result, tmp_path):
     write_curves([at_mm + np.array([[0, 0, 8], [0, 0, 18]])], tmp_path / "line.mrk.json")
     assert cmfkit("measure", own_result, "--implant", tmp_path / "line.mrk.json", "--diameter", 3) == 0
     assert summary_of(own_result)["measurements"]["clearances"][0]["too_close"] is False
+
+
+def test_asking_for_less_removes_nothing_and_a_result_is_no_tracing_of_itself(own_result, full_result, capsys):
+    command = ["run", full_result.parents[1] / f"{full_result.name}.nii.gz", "-o", own_result.parent, "--no-report"]
+    assert cmfkit(*command) == 0 and "finished before" in capsys.readouterr().out
+    assert cmfkit(*command, "--tracing", own_result / "canal.nii.gz") == 1
+    assert "canal.nii.gz: is this run's tracing" in capsys.readouterr().err
+    assert summary_of(own_result) == summary_of(full_result) and (own_result / "report.html").exists()

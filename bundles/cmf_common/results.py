@@ -148,12 +148,17 @@ class Results:
 
     def _changes(self) -> dict[str, Writer | None]:
         """Each file to write, or with None to remove. Only a file that cmfkit wrote is ever removed."""
-        changes = {name: write for name, write in self._files.items() if write or self._stored(name)}
+        given = {name for name in (*self._files, *self._volumes) if (self.folder / name).resolve() in self._inputs}
+        if clash := given & self._volumes.keys():
+            raise InputError(f"{self.folder / min(clash)}: is this run's tracing and its result too; give a copy of it")
+        changes = {
+            name: write for name, write in self._files.items() if (write or self._stored(name)) and name not in given
+        }
         changes |= {name: partial(self._write_volume, name) for name in self._volumes}
         if self._landmarks is not None:
             changes["landmarks.csv"] = partial(write_landmarks, self._landmarks)
             changes["landmarks.mrk.json"] = partial(write_landmark_markups, self._landmarks)
-        return {name: write for name, write in changes.items() if (self.folder / name).resolve() not in self._inputs}
+        return changes
 
     def _stored(self, name: str) -> bool:
         inside = (self.folder / name).resolve().is_relative_to(self.folder.resolve())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import gc
 import hashlib
 import inspect
 import logging
@@ -101,7 +102,9 @@ def run_jobs(
     failures = []
     for folder in {job.folder.parent for job in jobs}:
         _require_writable(folder)
-    for job in ranks.share(jobs):
+    for number, job in enumerate(ranks.share(jobs)):
+        if number:
+            gc.collect()  # the last case refers to itself, and would keep its voxels
         try:
             _run_case(read(job), process)
         except InputError as error:

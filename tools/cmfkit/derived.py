@@ -10,13 +10,16 @@ from pathlib import Path
 from cmf_common import __version__
 from cmf_common.cases import Case, Job
 from cmf_common.errors import InputError
-from cmf_common.results import Writer
+from cmf_common.results import Results, Writer
 from cmf_common.scans import VOLUME_SUFFIXES
 from cmf_common.structures import STRUCTURES
 from cmf_common.volume import Volume
 from cmfkit.exports.meshes import mesh_of, write_stl
 from cmfkit.exports.seg_nrrd import write_seg_nrrd
 from cmfkit.measuring.findings import Findings
+from cmfkit.report.tables import REPORT
+
+_DICOM_SEG = "segmentation.dcm"
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,12 @@ class Derived:
     name = "measurements"
 
     def key(self, job: Job) -> str:
-        return f"{__version__}{' report' * self.report}{' dicom-seg' * self.dicom_seg}"
+        return __version__
+
+    def stored(self, results: Results) -> bool:
+        """Whether the results hold at least the files that are asked for."""
+        files = results.summary.get("files", {})
+        return (REPORT in files or not self.report) and (_DICOM_SEG in files or not self.dicom_seg)
 
     def check(self, job: Job) -> None:
         if self.dicom_seg and job.image.is_file() and job.image.name.lower().endswith(VOLUME_SUFFIXES):
@@ -48,7 +56,6 @@ class Derived:
         labels = findings.bones, findings.canal, findings.summary
         if self.report:
             from cmfkit.report.page import write_report
-            from cmfkit.report.tables import REPORT
 
             files[REPORT] = partial(write_report, findings)
             for one in STRUCTURES:
@@ -59,7 +66,7 @@ class Derived:
         if self.dicom_seg:
             from cmfkit.exports.dicom_seg import segmentation_of
 
-            files["segmentation.dcm"] = segmentation_of(findings.case.job, *labels).save_as
+            files[_DICOM_SEG] = segmentation_of(findings.case.job, *labels).save_as
         return files
 
 

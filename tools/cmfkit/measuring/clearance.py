@@ -15,7 +15,8 @@ from cmfkit.exports.meshes import voxel_surface
 from cmfkit.measuring.canals import Canal
 
 SAFE_MM = 2.0
-_MAY_STRAY_MM = 5.0  # how much nearer than drawn an uncertain stretch is taken to come
+_MAY_STRAY_MM = 5.0  # how much nearer than drawn an uncertain stretch, or an end, is taken to come
+_END_MM = 2.0
 _OWN_SIDE_MM = 20.0  # the other side's canal cannot be nearer than one that is this near
 
 
@@ -60,6 +61,9 @@ def clearance(solid: Solid, canals: Mapping[Side, Canal]) -> dict[str, Any]:
         return result | {"side": other, "missing": f"the {other} canal is absent"}
     if doubted_mm < least_mm + _MAY_STRAY_MM:
         return result | {"missing": "a stretch of the canal near it is uncertain or out of view"}
+    end_mm = solid.distances_mm(canals[side].line_mm[[0, -1]]).min()
+    if least_mm >= SAFE_MM and end_mm < min(SAFE_MM + _MAY_STRAY_MM, least_mm + _END_MM):
+        return result | {"missing": "it is nearest to the canal's drawn end, and the canal may run on"}
     return result | {"distance_mm": float(np.floor(least_mm * 10) / 10), "too_close": least_mm < SAFE_MM}
 
 
