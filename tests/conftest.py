@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from scipy.spatial.transform import Rotation
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -76,6 +77,14 @@ def canal_line(sign, count=12):
     """A canal-like curve from front to back, on the patient's left (+1) or right (-1)."""
     t = np.linspace(0, 1, count)
     return np.column_stack([sign * (20 + 22 * t), -25 + 50 * t, -15 + 32 * t**2])
+
+
+@pytest.fixture(autouse=True)
+def all_cores():
+    """A training run that a test kills would keep some."""
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(scope="session")

@@ -42,7 +42,7 @@ class Patches(Dataset):
 
     def __post_init__(self) -> None:
         self.data = as_examples(self.data)
-        self._workers = ThreadPoolExecutor(self.threads) if self.threads else None
+        self._workers = ThreadPoolExecutor(self.threads, initializer=_use_one_core) if self.threads else None
         self._ahead: dict[tuple[int, int], Future] = {}
         self.start_epoch(0)
 
@@ -96,6 +96,11 @@ class Patches(Dataset):
             if patches := [patch for _ in range(self.per_example) if (patch := self.sampler(example, rng))]:
                 return [{key: value.cpu() for key, value in patch.items()} for patch in patches]
         raise InputError("none of 200 cases drawn has the labels that this stage learns from")
+
+
+def _use_one_core() -> None:
+    torch.get_num_threads()  # a thread's first call sets it up, and would undo the next line
+    torch.set_num_threads(1)
 
 
 def pick(points_mm: np.ndarray, spread_mm: float, rng: np.random.Generator) -> np.ndarray:

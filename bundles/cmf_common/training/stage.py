@@ -112,6 +112,8 @@ class Stage:
         from torch.utils.tensorboard import SummaryWriter
 
         torch.set_flush_denormal(True)  # tiny probabilities would otherwise slow the loss several times
+        self.cores = torch.get_num_threads()
+        torch.set_num_threads(max(1, self.cores - self.patches.threads))  # the rest draw patches
         if needs_loss_scaling(self.trainer.state.device):
             self.trainer.amp, self.trainer.scaler = True, torch.GradScaler()  # type: ignore[assignment]
         run = {
@@ -160,6 +162,7 @@ class Stage:
             )
 
     def _end(self) -> None:
+        torch.set_num_threads(self.cores)
         self.patches.forget_before(self.trainer.state.epoch + 2)
         if self.curves:
             self.curves.close()
