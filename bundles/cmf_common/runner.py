@@ -74,9 +74,8 @@ class Runner:
         settings = re.sub(r" at 0x\w+", "", repr(steps))
         tracings = sorted(sha256(path) for path in job.tracings if path.is_file() and self.name.endswith("_expansion"))
         code = [inspect.getsource(sys.modules[name]) for name in sorted({type(step).__module__ for step in steps[1:]})]
-        return hashlib.sha256(repr([__version__, self.weights_hash, settings, tracings, code]).encode()).hexdigest()[
-            :16
-        ]
+        facts = repr([__version__, self.weights_hash, settings, tracings, code])
+        return hashlib.sha256(facts.encode()).hexdigest()[:16]
 
     def process(self, case: Case) -> None:
         network, start = self.network, time.perf_counter()

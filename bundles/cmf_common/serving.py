@@ -16,7 +16,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from nibabel.affines import from_matvec
 
 from cmf_common.cases import Case, Job
 from cmf_common.chances import BONES, coarse_file, read_coarse
@@ -25,6 +24,7 @@ from cmf_common.errors import InputError
 from cmf_common.grid import Grid
 from cmf_common.landmarks import Landmark, Status, in_order
 from cmf_common.readers.archives import unzipped
+from cmf_common.readers.nifti import SWAP_RAS_AND_LPS
 from cmf_common.runner import Data, Runner
 from cmf_common.scans import read_volume
 from cmf_common.structures import combined
@@ -89,11 +89,10 @@ class Serve:
         result = {key: value for key, value in case.results.summary.items() if key in ("bones", "canal")}
         if landmarks := case.results.landmarks():
             result["landmarks"] = {name: asdict(point) for name, point in in_order(landmarks)}
-        to_ras = from_matvec(np.diag([-1.0, -1.0, 1.0]))
         return {
             "image": torch.empty(0),
             "mask": mask.voxels[None],
-            "pred_meta_dict": {"affine": to_ras @ mask.grid.affine},
+            "pred_meta_dict": {"affine": SWAP_RAS_AND_LPS @ mask.grid.affine},
             "result": result,
         }
 

@@ -66,7 +66,7 @@ class Volume:
 
     def box(self) -> Box | None:
         """A box around the voxels that are not zero."""
-        grid = self.grid.cropped(occupied_window(self.voxels))
+        grid = self.trimmed().grid
         return grid.box if all(grid.shape) else None
 
     def at(self, points_mm: np.ndarray) -> np.ndarray:

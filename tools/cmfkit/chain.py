@@ -51,9 +51,8 @@ class Chain:
     def finish(self, case: Case, derived: Derived, on_stage: OnStage = lambda job, stage: None) -> bool:
         """Make all of a case's results, or return False if this very chain has stored them before."""
         stages: list[Runner | Derived] = [*self.runners, derived]
-        if case.results.complete({stage.name: stage.key(case.job) for stage in stages}) and derived.stored(
-            case.results
-        ):
+        keys = {stage.name: stage.key(case.job) for stage in stages}
+        if case.results.complete(keys) and derived.stored(case.results):
             return False
         derived.check(case.job)
         case.results.start_afresh()

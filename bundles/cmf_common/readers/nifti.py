@@ -16,7 +16,7 @@ from cmf_common.grid import Grid
 from cmf_common.readers.headers import require_volume
 from cmf_common.volume import Volume
 
-_SWAP_RAS_AND_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+SWAP_RAS_AND_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _MM_PER_UNIT = {1: 1000, 3: 0.001}
 
 
@@ -68,14 +68,14 @@ def _affine(header: Any, path: Path) -> np.ndarray:
         raise InputError(f"{path}: sform and qform are mirror images, so left and right are unknown")
     if ((first * last).sum(axis=0) < 0.5 * sizes.prod(axis=0)).any() or not np.allclose(sizes[0], sizes[1], rtol=0.1):
         raise InputError(f"{path}: sform and qform contradict each other in direction or voxel size")
-    affine = _SWAP_RAS_AND_LPS @ forms[0]
+    affine = SWAP_RAS_AND_LPS @ forms[0]
     affine[:3] *= _MM_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1)
     return affine
 
 
 def write_nifti(volume: Volume, path: Path) -> None:
     """A qform cannot hold a shear, so a sheared grid gets the sform alone."""
-    affine, directions = _SWAP_RAS_AND_LPS @ volume.grid.affine, volume.grid.affine[:3, :3] / volume.grid.spacing_mm
+    affine, directions = SWAP_RAS_AND_LPS @ volume.grid.affine, volume.grid.affine[:3, :3] / volume.grid.spacing_mm
     image = nibabel.Nifti1Image(volume.voxels, affine)
     image.set_qform(affine, "scanner" if np.allclose(directions.T @ directions, np.eye(3), atol=1e-3) else 0)
     image.set_sform(affine, "scanner")

@@ -36,6 +36,10 @@ class Canal:
             doubted[first * (first > 10) : last + 1 if last < len(line_mm) - 10 else None] = True
         return cls(side, mask, line_mm, doubted, entry)
 
+    def doubted_at(self, points_mm: np.ndarray) -> np.ndarray:
+        """Whether the line is in doubt where it is nearest to each of (n, 3) points."""
+        return self.doubted[KDTree(self.line_mm).query(points_mm)[1]]
+
 
 def canals_of(results: Results) -> dict[Side, Canal]:
     """Each side that is drawn as one line."""

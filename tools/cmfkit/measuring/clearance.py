@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -43,9 +44,13 @@ class Implant:
 class Mask:
     mask: Volume
 
+    @cached_property
+    def _surface(self) -> KDTree:
+        return KDTree(voxel_surface(self.mask).vertices_mm)
+
     def distances_mm(self, points_mm: np.ndarray) -> np.ndarray:
         within = self.mask.grid.contains(points_mm) & self.mask.nearest(points_mm)
-        return KDTree(voxel_surface(self.mask).vertices_mm).query(points_mm)[0] * ~within
+        return self._surface.query(points_mm)[0] * ~within
 
 
 def clearance(solid: Solid, canals: Mapping[Side, Canal]) -> dict[str, Any]:
@@ -70,7 +75,7 @@ def clearance(solid: Solid, canals: Mapping[Side, Canal]) -> dict[str, Any]:
 def _gaps_mm(solid: Solid, canal: Canal) -> tuple[float, float]:
     """To the canal, and to its nearest part that is in doubt."""
     points_mm = np.vstack([voxel_surface(canal.mask).vertices_mm, canal.mask.points_mm()])
-    doubted = canal.doubted[KDTree(canal.line_mm).query(points_mm)[1]]
+    doubted = canal.doubted_at(points_mm)
     for end_mm in canal.entry.get("cut_mm", []):
         doubted |= np.linalg.norm(points_mm - end_mm, axis=1) < 3
     distances_mm = solid.distances_mm(points_mm)

@@ -72,5 +72,5 @@ def _canal_shadows(findings: Findings, arch_mm: np.ndarray, heights_mm: np.ndarr
         points_mm = Volume(canal.mask.resampled(fine, as_float=True).voxels > 0.5, fine).points_mm()
         columns = KDTree(arch_mm[:, :2]).query(points_mm[:, :2])[1]
         rows = ((points_mm[:, 2] - heights_mm[0]) / _PIXEL_MM).round().astype(int).clip(0, len(heights_mm) - 1)
-        labels[columns, rows] = np.where(canal.doubted[KDTree(canal.line_mm).query(points_mm)[1]], UNCERTAIN, side + 2)
+        labels[columns, rows] = np.where(canal.doubted_at(points_mm), UNCERTAIN, side + 2)
     return ndimage.grey_closing(labels, 3)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
-from scipy.spatial import KDTree
 
 from cmf_common.grid import Box, Grid
 from cmf_common.landmarks import GROUPS
@@ -61,7 +60,7 @@ def turntable(findings: Findings) -> list[Picture]:
     surfaces = [Surface.of(findings.bones, box, 1.6 * pixel_mm)]
     for side, canal in findings.canals.items():
         tube = Surface.of(canal.mask, canal.mask.grid.box, pixel_mm)
-        labels = np.where(canal.doubted[KDTree(canal.line_mm).query(tube.points_mm)[1]], UNCERTAIN, side + 2)
+        labels = np.where(canal.doubted_at(tube.points_mm), UNCERTAIN, side + 2)
         surfaces.append(Surface(tube.points_mm, tube.normals, labels, pixel_mm))
     return [_view(findings, surfaces, box, size_mm, turn_deg) for turn_deg in _TURNS_DEG]
 
