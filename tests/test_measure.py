@@ -83,6 +83,15 @@ def test_points_moved_in_slicer_count_as_found_and_stay_as_saved(own_result, sim
     assert "From your corrected landmarks" in (own_result / "report.html").read_text()
 
 
+def test_a_point_removed_in_slicer_is_not_used(own_result):
+    markups = json.loads((path := own_result / "landmarks.mrk.json").read_text())
+    points = markups["markups"][0]["controlPoints"]
+    points[:] = [point for point in points if point["label"] != "Me"]
+    path.write_text(json.dumps(markups))
+    assert cmfkit("measure", own_result, "--checked") == 0
+    assert summary_of(own_result)["measurements"]["cephalometry"]["body length left"]["missing"] == {"Me": "absent"}
+
+
 def test_a_centreline_corrected_in_place_is_expanded_and_kept(own_result, full_result, simulated):
     left = own_result / "centrelines/canal_left.mrk.json"
     write_curves([read_points(left)[:-6]], left)

@@ -70,12 +70,16 @@ def edited_landmark_file(results: Results) -> Path:
 
 
 def corrected_landmarks(path: Path, results: Results | None, grid: Grid | None, checked: bool) -> Landmarks:
-    """A point that was moved is the user's own, and so found. Points that the file leaves out stay as they were."""
+    """A point that was moved is the user's own, and so found.
+
+    One that was removed from the case's own file is absent; one that another file leaves out stays as it was.
+    """
+    in_place = bool(results and path.resolve() in [(results.folder / name).resolve() for name in _OWN_FILES])
     automatic = _automatic(results) if results else {}
     own = [Definition(name, "bone", name) for name in automatic if name not in INDEX]  # of a user's own weights
     given = read_marked_landmarks(path, LandmarkList((*STANDARD.definitions, *own)))
     placed_mm = {name: np.array(one.position_mm) for name, one in given.items() if one.position_mm}
-    if not placed_mm and not (results and path.parent == results.folder):
+    if not placed_mm and not in_place:
         raise InputError(f"{path}: holds no placed landmark")
     if grid and placed_mm:
         _require_inside(np.array(list(placed_mm.values())), grid, path)
@@ -83,7 +87,7 @@ def corrected_landmarks(path: Path, results: Results | None, grid: Grid | None, 
         before = automatic.get(name)
         if checked or (before and not np.linalg.norm(at_mm - (before.position_mm or np.nan)) < _MOVED_MM):
             given[name] = replace(given[name], status=Status.FOUND)
-    return automatic | given
+    return given if in_place else automatic | given
 
 
 def _automatic(results: Results) -> Landmarks:
