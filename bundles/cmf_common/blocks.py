@@ -17,6 +17,12 @@ class ConvBlock(nn.Sequential):
         super().__init__(
             nn.Conv3d(inputs, outputs, kernel, stride, 1, bias=bias), nn.BatchNorm3d(outputs), nn.ReLU(True)
         )
+        self.settled = False  # whether training uses the running statistics, as inference does
+
+    def train(self, mode: bool = True) -> ConvBlock:
+        super().train(mode)
+        self[1].train(mode and not self.settled)
+        return self
 
     def fold_norm(self) -> None:
         self[0], self[1] = fuse_conv_bn_eval(self[0], self[1]), nn.Identity()  # type: ignore[type-var, arg-type]

@@ -157,7 +157,7 @@ def resolution_doubts(case: Case, path: CanalPath, sharp_below_mm: float) -> Dou
 
 def store_canals(case: Case, paths: dict[Side, CanalPath], doubts: dict[Side, Doubts]) -> None:
     """Write `canal.nii.gz`, the centrelines and each side's status. A side without a path is absent, by its doubts."""
-    labels = labels_on(case.grid, {side: path.chance for side, path in paths.items()})
+    labels = labels_on(case.grid, {side: path.chance for side, path in paths.items()}, case.device)
     for side in Side:
         if path := paths.get(side):
             draw_tube(labels, path.line_mm, 0.4, side)  # keeps it unbroken between thick slices

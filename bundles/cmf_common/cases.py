@@ -35,7 +35,8 @@ class Case:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.intensity: Intensity = Levels.of  # the scale of the bundle that is running
-        self._scans: dict[Intensity, Scan] = {}
+        self.device = "cpu"  # and its device
+        self._levels: dict[Intensity, Levels] = {}
         file = read_scan(job.image, job.series)
         self.volume, self.gaps_mm = file.volume, file.gaps_mm
         self.grid = self.volume.grid
@@ -53,9 +54,9 @@ class Case:
             raise InputError(
                 f"{self.job.image}: spans {found} mm; expected 15 to 1000 mm a side. Is its spacing right?"
             )
-        if self.intensity not in self._scans:
-            self._scans[self.intensity] = Scan(self.volume, self.intensity(self.volume.voxels, str(self.job.image)))
-        return self._scans[self.intensity]
+        if self.intensity not in self._levels:
+            self._levels[self.intensity] = self.intensity(self.volume.voxels, str(self.job.image))
+        return Scan(self.volume, self._levels[self.intensity], self.device)
 
     def steps_mm(self, points_mm: np.ndarray) -> np.ndarray:
         """The largest voxel side, or step between real slices, at each point."""

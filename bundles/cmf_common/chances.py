@@ -14,7 +14,6 @@ from cmf_common.interpolation import interpolated
 from cmf_common.volume import Volume
 
 HALF = 127
-_SLAB = 8  # slices at a time, so that their floats stay in the cache
 BONES = {1: "midface", 2: "mandible"}
 
 
@@ -32,16 +31,16 @@ def read_coarse(case: Case) -> dict[int, Volume] | None:
     return found if len(found) == len(BONES) else None
 
 
-def labels_on(grid: Grid, chances: Mapping[int, Volume], above: float = HALF + 0.5) -> Volume:
+def labels_on(grid: Grid, chances: Mapping[int, Volume], device: str = "cpu", above: float = HALF + 0.5) -> Volume:
     """Each label where its chance, interpolated, is `above` that: by default, a half as a byte."""
-    labels = Volume.empty(grid)
+    labels, depth = Volume.empty(grid), 8 if device == "cpu" else 64  # few slices' floats stay in a CPU's cache
     for label, chance in chances.items():
         if box := Volume(chance.voxels > above, chance.grid).box():
             part = labels.cropped(grid.window(box.grown(float(chance.grid.spacing_mm.max()))))
-            for start in range(0, part.grid.shape[2] if part.voxels.size else 0, _SLAB):
-                stop = min(start + _SLAB, part.grid.shape[2])
+            for start in range(0, part.grid.shape[2] if part.voxels.size else 0, depth):
+                stop = min(start + depth, part.grid.shape[2])
                 slab = part.cropped((*(slice(0, size) for size in part.grid.shape[:2]), slice(start, stop)))
-                np.copyto(slab.voxels, int(label), where=interpolated(chance, slab.grid).numpy() > above)
+                np.copyto(slab.voxels, int(label), where=(interpolated(chance, slab.grid, 0, device) > above).cpu().numpy())
     return labels
 
 

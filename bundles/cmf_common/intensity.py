@@ -117,17 +117,18 @@ class Scan:
 
     volume: Volume
     levels: Levels
+    device: str = "cpu"
 
     @property
     def grid(self) -> Grid:
         return self.volume.grid
 
-    def sample(self, grid: Grid, device: str | torch.device = "cpu") -> torch.Tensor:
+    def sample(self, grid: Grid) -> torch.Tensor:
         """Normalised values on `grid`, with air outside the scan."""
         spacing_mm = float(grid.spacing_mm.min())
         source = self.volume.cropped(self.grid.window(grid.box.grown(2 * spacing_mm)))
         if source.voxels.size == 0:
-            return torch.full(grid.shape, float(self.levels.lowest), device=device)
+            return torch.full(grid.shape, float(self.levels.lowest), device=self.device)
         source = source.binned_toward(spacing_mm)
         air = self.levels.soft + self.levels.lowest * (self.levels.bone - self.levels.soft)
-        return self.levels.normalised(interpolated(source, grid, air, device))
+        return self.levels.normalised(interpolated(source, grid, air, self.device))

@@ -15,7 +15,7 @@ def interpolated(volume: Volume, grid: Grid, fill: float = 0, device: str | torc
     sources = np.abs(steps[:, :3]).argmax(axis=0)  # the volume's axis that each of the grid's runs along
     drift = np.abs(steps[:, :3] * grid.shape) * (np.arange(3)[:, None] != sources)
     if drift.max() > 1e-3 or len(set(sources)) < 3 or not volume.voxels.size:
-        return torch.from_numpy(volume.resampled(grid, fill, as_float=True).voxels).to(device)
+        return _oblique(volume, grid, fill, torch.device(device))
     places = [steps[s, 3] + steps[s, axis] * np.arange(grid.shape[axis]) for axis, s in enumerate(sources)]
     voxels = volume.voxels.transpose(sources)
     inside = [place.clip(0, size - 1) for place, size in zip(places, voxels.shape, strict=True)]
@@ -27,6 +27,18 @@ def interpolated(volume: Volume, grid: Grid, fill: float = 0, device: str | torc
         outside = np.flatnonzero((place < -0.5) | (place >= voxels.shape[axis] - 0.5))
         values.index_fill_(2 - axis, torch.from_numpy(outside).to(device), fill)
     return values.permute(2, 1, 0)
+
+
+def _oblique(volume: Volume, grid: Grid, fill: float, device: torch.device) -> torch.Tensor:
+    source = volume.cropped(volume.grid.window(grid.box.grown(float(volume.grid.spacing_mm.max()))))
+    if device.type == "cpu" or not source.voxels.size:  # ITK is quicker there
+        return torch.from_numpy(volume.resampled(grid, fill, as_float=True).voxels).to(device)
+    steps = torch.tensor(np.linalg.solve(source.grid.affine, grid.affine)[:3], dtype=torch.float32, device=device)
+    i, j, k = (torch.arange(size, device=device)[:, None] * steps[:, axis] for axis, size in enumerate(grid.shape))
+    places = (2 * (i[:, None, None] + j[:, None] + k + steps[:, 3]) + 1) / steps.new_tensor(source.grid.shape) - 1
+    voxels = torch.from_numpy(source.voxels.T.astype(np.float32, order="C")).to(device)
+    values = torch.nn.functional.grid_sample(voxels[None, None], places[None], "bilinear", "border", False)[0, 0]
+    return values.masked_fill_(places.abs().amax(dim=-1) > 1, fill)
 
 
 def _along(values: torch.Tensor, dim: int, places: np.ndarray) -> torch.Tensor:

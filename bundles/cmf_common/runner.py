@@ -80,7 +80,7 @@ class Runner:
     def process(self, case: Case) -> None:
         network, start = self.network, time.perf_counter()
         case.results.outdate()
-        case.intensity = self.intensity or Levels.of
+        case.intensity, case.device = self.intensity or Levels.of, self.device
         with torch.inference_mode():
             data = _apply(self.preprocessing, {"case": case})
             data["pred"] = self.inferer(data["image"], network) if "image" in data else None

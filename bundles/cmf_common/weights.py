@@ -14,6 +14,7 @@ from cmf_common.errors import InputError
 from cmf_common.files import replacing
 from cmf_common.landmark_list import STANDARD, LandmarkList
 from cmf_common.notes import NOTES_KEY, Notes
+from cmf_common.precision import in_half_precision
 
 
 def read_weights(path: Path) -> dict[str, Any]:
@@ -67,20 +68,4 @@ def for_inference(network: nn.Module, weights: str | None, device: str | torch.d
     for block in [module for module in network.eval().modules() if isinstance(module, ConvBlock)]:
         block.fold_norm()
     network.to(device, memory_format=torch.channels_last_3d).requires_grad_(False)  # type: ignore[call-overload]
-    return in_half_precision(network) if torch.device(device).type == "cuda" else network
-
-
-def in_half_precision(network: nn.Module) -> nn.Module:
-    if isinstance(network, nn.ModuleDict):
-        return type(network)({name: _HalfPrecision(part) for name, part in network.items()})
-    return _HalfPrecision(network)
-
-
-class _HalfPrecision(nn.Module):
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, image: torch.Tensor, *more: torch.Tensor) -> torch.Tensor:
-        with torch.autocast(image.device.type, torch.float16):
-            return self.network(image, *more).float()
+    return in_half_precision(network, torch.device(device))

@@ -32,7 +32,7 @@ def from_paper_axes(voxels: torch.Tensor) -> torch.Tensor:
 
 def paper_input(image: torch.Tensor, grid: Grid, tracings_mm: Iterable[np.ndarray] | None) -> torch.Tensor:
     """(1 or 2, z, y, x): the image and, for the expansion, the tracing as a line one voxel thick."""
-    lines = [] if tracings_mm is None else [torch.from_numpy(draw_lines(grid, tracings_mm, 0.1).voxels).float()]
+    lines = [] if tracings_mm is None else [torch.from_numpy(draw_lines(grid, tracings_mm, 0.1).voxels).to(image)]
     return to_paper_axes(torch.stack([image, *lines]))
 
 
@@ -64,7 +64,7 @@ class BlockInferer(Inferer):
             corners = torch.stack([block_corners(window[2:]) for window in windows])
             return network(blocks, corners.to(blocks.device))
 
-        hann = torch.hann_window(self.patch + 2, periodic=False)[1:-1]
+        hann = torch.hann_window(self.patch + 2, periodic=False, device=image.device)[1:-1]
         weights = hann[:, None, None] * hann[:, None] * hann if self.overlap else None
         options = {"overlap": self.overlap, "roi_weight_map": weights, "sw_device": device_of(network)}
         logits = sliding_window_inference(image[None], [self.patch] * 3, 1, predict, with_coord=True, **options)  # type: ignore[arg-type]
@@ -82,7 +82,7 @@ class StoreThresholded:
         if self.largest_pieces:
             numbers, sizes = pieces(chance > 127)
             chance[(numbers > 0) & ~np.isin(numbers, np.argsort(-sizes)[: self.largest_pieces])] = 0
-        labels = label_sides(labels_on(case.grid, {1: Volume(chance, data["grid"])}))
+        labels = label_sides(labels_on(case.grid, {1: Volume(chance, data["grid"])}, case.device))
         case.results.put_volume("canal.nii.gz", labels)
         for side in Side:
             case.results.drop_file(centreline_file(side))

@@ -92,4 +92,5 @@ class Training:
     def _simulated(self, stage: str, device: str) -> tuple[Sequence, Sequence]:
         people = replace(POPULATIONS[stage], fold=self.fold, device=device)
         real = openkbp.read_examples(self.openkbp_dir) if self.openkbp_dir and stage == "segmentation" else None
-        return Mixture(people, real) if real else people, replace(people, split="validation")
+        varied = replace(people, excess=1.0)
+        return Mixture(varied, real) if real else varied, replace(people, split="validation")

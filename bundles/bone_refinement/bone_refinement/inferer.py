@@ -9,7 +9,6 @@ import torch
 from torch import nn
 
 from bone_refinement.planning import Plan
-from cmf_common.blocks import device_of
 from cmf_common.chances import BONES, as_bytes, labels_on, volume_ml
 from cmf_common.grid import Grid, Window
 from cmf_common.inferer import Inferer
@@ -54,9 +53,8 @@ class TileInferer(Inferer):
         before = (shape - core.shape) // 2
         grid = Grid.aligned(core.to_world(-before), shape, core.spacing_mm)
         guides = plan.coarse.values() if self.guided else []
-        device = device_of(network)
-        coarse = (interpolated(chance, grid, 0, device).div_(255) for chance in guides)
-        logits = network(torch.stack([plan.scan.sample(grid, device), *coarse], dim=-1).movedim(-1, 0)[None])[0]
+        coarse = (interpolated(chance, grid, 0, plan.scan.device).div_(255) for chance in guides)
+        logits = network(torch.stack([plan.scan.sample(grid), *coarse], dim=-1).movedim(-1, 0)[None])[0]
         inner = tuple(slice(start, start + size) for start, size in zip(before, core.shape, strict=True))
         return as_bytes(logits[:, *inner].contiguous().softmax(dim=0)[1:])
 
@@ -66,7 +64,7 @@ class StoreBones:
 
     def __call__(self, data: Data) -> Data:
         case, bones = data["case"], data["pred"] or data["coarse"]
-        case.results.put_volume("bones.nii.gz", labels_on(case.grid, bones))
+        case.results.put_volume("bones.nii.gz", labels_on(case.grid, bones, case.device))
         for label, chance in bones.items():
             entry = case.results.summary["bones"][BONES[label]]
             entry |= {"volume_ml": volume_ml(chance), "spacing_mm": round(float(chance.grid.spacing_mm[0]), 2)}

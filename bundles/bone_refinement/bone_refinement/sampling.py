@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from cmf_common.grid import Grid
 from cmf_common.landmarks import GROUPS
-from cmf_common.training.example import Example
+from cmf_common.training.example import Example, View
 from cmf_common.training.patches import Patch, pick
 
 _TEETH_AND_JOINTS = GROUPS["bone"] + GROUPS["tooth"]
@@ -34,7 +34,7 @@ class RefinementSampler:
             return None
         spacing_mm = self.spacing_mm if rng.random() < 0.6 else rng.uniform(self.spacing_mm, self.coarsest_mm)
         view = example.view(Grid.centred(pick(points_mm, 12 if self.centres else 6, rng), self.shape, spacing_mm))
-        guides = [degrade(view.bones, spacing_mm, self.thinnest, rng)] if self.guided else []
+        guides = [degrade(_hollowed(view, rng), spacing_mm, self.thinnest, rng)] if self.guided else []
         return {"image": torch.cat([view.image[None], *guides]), "label": view.bones}
 
     def _candidates(self, example: Example, rng: np.random.Generator) -> np.ndarray:
@@ -46,6 +46,11 @@ class RefinementSampler:
             return points_mm[np.isfinite(points_mm[:, 0])]
         label = 1 if self.centres else int(rng.choice([1, 2]))
         return example.bone_points_mm(label if len(example.bone_points_mm(label)) else 3 - label)
+
+
+def _hollowed(view: View, rng: np.random.Generator) -> torch.Tensor:
+    """The bones, at times without their marrow and faint walls, which the coarse network takes for soft tissue."""
+    return view.bones * (view.image > rng.uniform(0.05, 0.3)) if rng.random() < 0.3 else view.bones
 
 
 def degrade(bones: torch.Tensor, spacing_mm: float, thinnest: float, rng: np.random.Generator) -> torch.Tensor:

@@ -11,6 +11,8 @@ from monai.engines import PrepareBatch
 from monai.inferers import Inferer
 from torch import nn
 
+from cmf_common.precision import cpu_has_bfloat16
+
 
 class PreparePatches(PrepareBatch):
     """Moves a batch to the device, and hands a positional network its `corners`."""
@@ -26,7 +28,7 @@ class MixedPrecision(Inferer):
     def __call__(self, inputs: torch.Tensor, network: Callable, *args: Any, **kwargs: Any) -> torch.Tensor:
         dtype = torch.float16 if needs_loss_scaling(inputs.device) else torch.bfloat16
         # oneDNN's bfloat16 gradients are garbage where a feature map is smaller than the kernel.
-        on_cpu = torch.cpu._is_avx512_bf16_supported() and min(inputs.shape[2:]) >= 32
+        on_cpu = cpu_has_bfloat16() and min(inputs.shape[2:]) >= 32
         with torch.autocast(inputs.device.type, dtype, enabled=inputs.is_cuda or on_cpu):
             return network(inputs, *args, **kwargs)
 

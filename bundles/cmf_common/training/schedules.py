@@ -15,6 +15,10 @@ class Constant:
 
     def before_step(self, state: State) -> None: ...
 
+    def settles(self, state: State) -> bool:
+        """Whether batch norm keeps its running statistics in this epoch."""
+        return False
+
     def after_validation(self, loss: float) -> None: ...
 
     def state_dict(self) -> dict[str, Any]:
@@ -22,7 +26,16 @@ class Constant:
 
 
 class WarmupAndFall(Constant):
-    """A short warm-up, a plateau, and a straight fall to zero over the second half."""
+    """A short warm-up, a plateau, and a straight fall to zero over the second half.
+
+    A few patches' statistics are far from the running ones, so from the share `settled_from` on it learns with those.
+    """
+
+    def __init__(self, settled_from: float = 0.6) -> None:
+        self.settled_from = settled_from
+
+    def settles(self, state: State) -> bool:
+        return state.epoch - 1 >= self.settled_from * (state.max_epochs or 1)
 
     def start(self, optimizer: Optimizer, saved: dict[str, Any] | None) -> None:
         self.optimizer, self.peak_rate = optimizer, optimizer.param_groups[0]["lr"]

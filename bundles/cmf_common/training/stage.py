@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from monai.engines import SupervisedEvaluator, SupervisedTrainer
 from torch import nn
 
 from cmf_common import ranks
+from cmf_common.blocks import ConvBlock
 from cmf_common.errors import InputError
 from cmf_common.notes import Notes
 from cmf_common.results import sha256
@@ -126,11 +128,16 @@ class Stage:
             self.folder / self.name / "checkpoint.pt", run, self.part, self.trainer, self.schedule
         )
         self.checkpoint.resume()
+        if any((self.folder / self.name).glob("events.*")):
+            time.sleep(1)  # TensorBoard orders its files by the whole second in their names
         first_epoch = self.trainer.state.epoch + 1
         self.curves = None if ranks.rank() else SummaryWriter(self.folder / self.name, purge_step=first_epoch)
 
     def _begin_epoch(self) -> None:
         self.patches.start_epoch(self.trainer.state.epoch, ranks.rank())
+        for block in self.part.modules():
+            if isinstance(block, ConvBlock):
+                block.settled = self.schedule.settles(self.trainer.state)
         torch.manual_seed(int(self.patches.rng.spawn(1)[0].integers(2**31)))
 
     def _validated(self, loss: float) -> None:

@@ -31,7 +31,7 @@ class CropAroundTracing:
         case, grids, crops = data["case"], {}, {}
         for side, line_mm in case.tracing.items():
             grid = grids[side] = Grid.covering(tracing_frame(line_mm), self.spacing_mm, self.multiple)
-            image = torch.stack([case.scan.sample(grid), tracing_channel([line_mm], grid)])
+            image = torch.stack([case.scan.sample(grid), tracing_channel([line_mm], grid).to(case.device)])
             crops[side] = (image, corners_in(tracing_frame(line_mm), grid))
         return data | {"grids": grids, "image": crops}
 

@@ -91,7 +91,7 @@ class StoreCoarse:
                 doubts.append("the network is unsure of much of it")
             case.results.report("bones", BONES[label], doubts, absent, volume_ml=volume_ml(bones[label]))
             case.results.put_volume(coarse_file(label), bones[label])
-        case.results.put_volume("bones.nii.gz", partial(labels_on, case.grid, bones))
+        case.results.put_volume("bones.nii.gz", partial(labels_on, case.grid, bones, case.device))
         case.results.put_landmarks(landmarks if confirmed else dict.fromkeys(landmarks, Landmark()))
         return data
 

@@ -83,7 +83,7 @@ def _no_finer_than_needed(mask: Volume) -> Volume:
     if mask.grid.spacing_mm.max() >= _FINEST_MM or mask.voxels.size < 2e7:
         return mask
     grid = Grid.covering(mask.grid.box.grown(_FINEST_MM), _FINEST_MM)
-    return labels_on(grid, {1: mask}, 0.3)  # under a half, so that a sheet of one voxel stays whole
+    return labels_on(grid, {1: mask}, above=0.3)  # under a half, so that a sheet of one voxel stays whole
 
 
 def _decimated(mesh: Mesh) -> Mesh:

@@ -35,6 +35,7 @@ class Population(Sequence):
     builds: dict[Build, float] = field(default_factory=lambda: {Build.PAINTED: 1.0})
     no_head_share: float = 0.0
     thickest_mm: float = 1.5
+    excess: float = 0.0  # the most that a `Person` gets
     fold: bool = False
     device: str = "cpu"
 
@@ -54,9 +55,10 @@ class SimulatedExample:
     """One person in one scanner. It satisfies `cmf_common.training.example.Example`."""
 
     def __init__(self, population: Population, seeds: np.random.Generator) -> None:
-        self.rng, self._canal_rng = seeds.spawn(2)
+        self.rng, self._canal_rng, excess_rng = seeds.spawn(3)
         rng, self.device = self.rng, torch.device(population.device)
-        self.person = Person(rng, donors_of(population.split, population.fold), _one_of(population.builds, rng))
+        donors, excess = donors_of(population.split, population.fold), excess_rng.uniform(0, population.excess)
+        self.person = Person(rng, donors, _one_of(population.builds, rng), excess)
         self.materials = Materials.draw(rng, dry=self.person.build is Build.DRY)
         self.landmarks_mm, self.known = self.person.landmarks()
         rods = draw_rods(self.person, self.landmarks_mm, rng) + part_lips(self.person, self.landmarks_mm, rng)

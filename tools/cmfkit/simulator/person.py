@@ -55,12 +55,15 @@ class Build(Enum):
 
 
 class Person:
-    """Parts are fitted in the frame of the skull's donor; `to_skull` then deforms and poses the whole."""
+    """Parts are fitted in the frame of the skull's donor; `to_skull` then deforms and poses the whole.
 
-    def __init__(self, rng: np.random.Generator, donors: Donors, build: Build) -> None:
-        self.build, self.mirrored = build, rng.random() < 0.5
+    An `excess` of 1 about doubles the local deformations, so that a network cannot learn the few donors by heart.
+    """
+
+    def __init__(self, rng: np.random.Generator, donors: Donors, build: Build, excess: float = 0.0) -> None:
+        self.build, self.excess, self.mirrored = build, excess, rng.random() < 0.5
         self.intact, self.real_skull = build is Build.INTACT, build in (Build.INTACT, Build.GRAFTED)
-        self.to_skull = draw_pose(rng, self.mirrored)
+        self.to_skull = draw_pose(rng, self.mirrored, excess)
         self.flesh_donor = flesh = str(rng.choice(donors.flesh))
         skull = f"heads/{flesh if self.real_skull else rng.choice(donors.skulls)}"
         self._own_mm = anatomy.landmarks_mm(skull).copy()
@@ -77,7 +80,7 @@ class Person:
             self.arches = {jaw: self._fit_arch(f"arches/{rng.choice(donors.dentitions)}_{jaw}", rng) for jaw in jaws}
             self.spine = self._fit_around(f"heads/{rng.choice(donors.necks)}", SKULL, rng)
         fit = self._fit_around(f"heads/{flesh}", SKULL + JAW, rng, anatomy.landmarks_mm(f"tissue/{flesh}"))
-        face = ripples(rng, (20, 0.0 if self.real_skull else 1.2))
+        face = ripples(rng, (20, 0.0 if self.real_skull else 1.2 + 1.5 * excess))
         self.flesh = Piece(f"tissue/{flesh}", lambda points_mm: face(fit.to_entry(points_mm)))
         self.skull = fit if self.real_skull else self.skull
         self.mandible = fit if self.intact else self.mandible
@@ -144,7 +147,8 @@ class Person:
         matrix = np.diag([*rng.uniform([0.92, 0.92, 0.85], [1.12, 1.12, 1.15]), 1]) @ fit_similarity(
             goal_mm, level_mm, scale=False
         )
-        crowding = ripples(rng, (7, rng.uniform(0.1, 0.7)))
+        crowding = ripples(rng, (7, rng.uniform(0.1, 0.7) + 0.35 * self.excess))
+        form = ripples(rng.spawn(1)[0], (25, 1.6 * self.excess), (3, 0.2 * self.excess))  # of the arch, and each crown
         cusps_mm = rng.choice(anatomy.surface_mm(entry), 6) * [1, 1, 0]
         centres_mm = np.vstack([cusps_mm[:3], cusps_mm[3:] + np.array([0, 0, 17 if jaw == "U" else -17])])
         tilts = bumps(rng, centres_mm, np.repeat([5, 7], 3), np.repeat([[1, 1, 0.8], [1.5, 2.5, 0.5]], 3, axis=0))
@@ -153,7 +157,7 @@ class Person:
         def to_entry(points_mm: np.ndarray) -> np.ndarray:
             points_mm = apply_affine(matrix, points_mm)
             points_mm[:, 1] += lean * points_mm[:, 2].clip(-25, 25) * np.exp(-np.square(points_mm[:, 1] / 20))
-            return tilts(crowding(points_mm))
+            return tilts(crowding(form(points_mm)))
 
         return self._piece(entry, to_entry)
 

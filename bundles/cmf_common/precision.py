@@ -1,0 +1,33 @@
+"""Which networks run in 16 bits."""
+
+from __future__ import annotations
+
+import torch
+from torch import nn
+
+from cmf_common.blocks import SegmentationNet
+
+
+def cpu_has_bfloat16() -> bool:
+    """In hardware, and not ruled out by `ONEDNN_MAX_CPU_ISA`."""
+    return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def in_half_precision(network: nn.Module, device: torch.device) -> nn.Module:
+    """On CUDA, all in float16. On a CPU only the masks' networks, since bfloat16's few digits would move landmarks."""
+    if isinstance(network, nn.ModuleDict):
+        return type(network)({name: in_half_precision(part, device) for name, part in network.items()})
+    if device.type == "cuda":
+        return _Autocast(network, torch.float16)
+    quicker = device.type == "cpu" and isinstance(network, SegmentationNet) and cpu_has_bfloat16()
+    return _Autocast(network, torch.bfloat16) if quicker else network
+
+
+class _Autocast(nn.Module):
+    def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.network, self.dtype = network, dtype
+
+    def forward(self, image: torch.Tensor, *more: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(image.device.type, self.dtype):
+            return self.network(image, *more).to(torch.float32, memory_format=torch.contiguous_format)

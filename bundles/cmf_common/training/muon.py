@@ -1,0 +1,43 @@
+"""The default optimiser."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+_NARROWEST = 16  # a kernel with fewer channels at either end reads the image or gives the classes
+
+
+class KernelMuon(torch.optim.AdamW):
+    """torch's Muon for the hidden 3x3x3 kernels, which it takes only as matrices, and AdamW for the rest."""
+
+    def __init__(self, params: Iterable[torch.Tensor], lr: float, betas: tuple[float, float], weight_decay: float):
+        super().__init__(params, lr, betas, weight_decay=weight_decay)
+        self.kernels = [one for one in self.param_groups[0]["params"] if _is_hidden(one)]
+        self.matrices = [_as_matrix(kernel.detach()) for kernel in self.kernels]
+        self.muon = torch.optim.Muon(self.matrices, lr, weight_decay, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for kernel, matrix in zip(self.kernels, self.matrices, strict=True):
+            matrix.grad, kernel.grad = _as_matrix(kernel.grad), None  # AdamW skips what has no gradient
+        self.muon.param_groups[0]["lr"] = self.param_groups[0]["lr"]
+        self.muon.step()
+        super().step()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"muon": self.muon.state_dict()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.muon.load_state_dict(state_dict["muon"])
+        super().load_state_dict(state_dict)
+
+
+def _is_hidden(weights: torch.Tensor) -> bool:
+    return weights.shape[2:] == (3, 3, 3) and min(weights.shape[:2]) >= _NARROWEST
+
+
+def _as_matrix(kernel: Any) -> torch.Tensor:
+    """A view, since kernels are stored channels-last."""
+    return kernel.movedim(1, -1).view(len(kernel), -1)
