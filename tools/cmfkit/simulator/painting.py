@@ -105,7 +105,8 @@ class Painting:
             return
         window, positions = located
         swell = canvas.noise(5.0, window)
-        distance_mm = canvas.read(field, positions) - (look.thickening_mm + 0.12 * swell)
+        donor_mm = canvas.read(field, positions)
+        distance_mm = donor_mm - (look.thickening_mm + 0.12 * swell)
         cortex_mm = cortex_share * look.cortex_mm * (1 + 0.28 * canvas.noise(5.0, window)).clamp_(min=0.3)
         if part is None:  # the mandible's cortex thins toward the ramus and condyle, which lie at the donor's back
             cortex_mm *= (0.85 - 0.55 * positions[..., 1]).clamp_(0.3, 1)
@@ -117,12 +118,12 @@ class Painting:
         cortex = look.cortex * (0.5 + 0.5 * cortex_share + 0.07 * swell)
         core = ((-distance_mm - cortex_mm) / max(0.8, canvas.spacing_mm) + 0.5).clamp_(0, 1)
         share = canvas.cover(distance_mm)
-        if (
-            part is Part.SKULL
-        ):  # in patches the outer layer fades, so that thin walls all but vanish yet keep their label
+        inside = distance_mm < 0.12 * canvas.spacing_mm
+        if part is Part.SKULL:  # in patches the outer layer fades, so that thin walls vanish yet keep their label
             share *= 1 - (0.5 * canvas.noise(5.0, window)).clamp_(0, 0.85) * (2.0 + 1.5 * distance_mm).clamp_(0, 1)
+            inside |= (donor_mm < 0.1) & (_least_around(donor_mm, round(1 / canvas.spacing_mm)) > -0.6)
         self._blend(window, torch.lerp(cortex, self._spongy(window), core), share)
-        self.bones[window].masked_fill_(distance_mm < 0.12 * canvas.spacing_mm, label)
+        self.bones[window].masked_fill_(inside, label)
 
     def _paint_teeth(self, arch: Piece, standing: np.ndarray, label: int) -> None:
         canvas, look, field = self.canvas, self.look, anatomy.distance_mm(arch.entry)
@@ -167,3 +168,13 @@ class Painting:
             lumen = look.lumen + 30 * canvas.noise(1.0, window)
             self._blend(window, lumen, canvas.cover(distance_mm) * mine)
             self.canal[window].masked_fill_((distance_mm < 0) & mine, canal.label)
+
+
+def _least_around(values: torch.Tensor, reach: int) -> torch.Tensor:
+    least = values.clone()
+    for axis in [0, 1, 2] * reach:
+        line = least.movedim(axis, 0)
+        pairs = torch.minimum(line[1:], line[:-1])
+        line[1:] = pairs
+        line[:-1].clamp_(max=pairs)
+    return least

@@ -42,6 +42,8 @@ def _heads(data_dir: Path) -> Iterator[Entry]:
         placed = snap_table("skull_points.csv", person, surface_mm(parts.mask(Part.SKULL))) | place_mandible_points(jaw)
         for name in recipe.get("holes_under", []):
             heads.close_front_wall(parts, placed[name].round(1))
+        if "labels" in recipe:
+            heads.close_marrow(parts)
         if "canal_label" in recipe:
             placed |= _canal_courses(source.mask(recipe["canal_label"]))
         yield f"heads/{person}", parts, placed

@@ -84,6 +84,11 @@ def close_front_wall(parts: Volume, foramen_mm: np.ndarray) -> None:
     part[ndimage.binary_dilation(hole, iterations=2)[:, None] & (np.abs(behind - 1) < 1.4) & (part == 0)] = Part.SKULL
 
 
+def close_marrow(parts: Volume) -> None:
+    """A published map leaves small spaces in the skull open. Painted, they would teach that marrow is no bone."""
+    parts.voxels[isotropic_closing(parts.voxels == Part.SKULL, 2.5 / SPACING_MM) & (parts.voxels == 0)] = Part.SKULL
+
+
 def tissue_classes(source: Volume) -> Volume:
     """Each 1 mm voxel's nearest class of `TISSUE_HU`."""
     smooth = Volume(ndimage.gaussian_filter(source.voxels, 0.4), source.grid)
