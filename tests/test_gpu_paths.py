@@ -51,7 +51,9 @@ def test_oblique_resampling_on_the_device_equals_itk(seed):
 def test_the_chain_keeps_its_tensors_on_the_device(simulated, chain_result, tmp_path):
     """The mock computes in float32, so this also checks a CPU's bfloat16."""
     case = Case(Job(simulated / "scan.nii.gz", tmp_path, (simulated / "tracing.mrk.json",)))
-    chain, expansion = (Chain(names, settings={"device": "cpu"}) for names in (chain_of(False), ["deep_label_expansion"]))
+    chain, expansion = (
+        Chain(names, settings={"device": "cpu"}) for names in (chain_of(False), ["deep_label_expansion"])
+    )
     for runner in (*chain.runners, *expansion.runners):
         runner.device = "cuda"
     with MockGpu():

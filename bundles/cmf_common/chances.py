@@ -40,7 +40,9 @@ def labels_on(grid: Grid, chances: Mapping[int, Volume], device: str = "cpu", ab
             for start in range(0, part.grid.shape[2] if part.voxels.size else 0, depth):
                 stop = min(start + depth, part.grid.shape[2])
                 slab = part.cropped((*(slice(0, size) for size in part.grid.shape[:2]), slice(start, stop)))
-                np.copyto(slab.voxels, int(label), where=(interpolated(chance, slab.grid, 0, device) > above).cpu().numpy())
+                np.copyto(
+                    slab.voxels, int(label), where=(interpolated(chance, slab.grid, 0, device) > above).cpu().numpy()
+                )
     return labels
 
 

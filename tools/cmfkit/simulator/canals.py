@@ -28,7 +28,8 @@ class Canal:
     wall: np.ndarray  # 0 where the wall is invisible, 1 where it is as dense as cortex
     in_bone: np.ndarray
     tallness: float = 1.0  # of its cross-section, against the width
-    lookalikes: tuple[Canal, ...] = ()  # not labelled: the incisive canal, side branches and walled marrow pockets
+    lookalikes: tuple[Canal, ...] = ()  # not labelled: the incisive canal, side branches and marrow pockets
+    darker_hu: float = 0.0  # than the nerve and its vessels, as fat is
 
 
 def draw_canal(person: Person, side: str, rng: np.random.Generator) -> Canal:
@@ -63,6 +64,8 @@ def draw_canal(person: Person, side: str, rng: np.random.Generator) -> Canal:
     in_bone = bone.at(person.mandible.to_entry(centre_mm)) < 0
     lookalikes = [_draw_pocket(centre_mm, radius_mm, wall.mean(), rng) for _ in range(rng.poisson(1.6))]
     lookalikes += [_draw_branch(person, course[0], outward, rng)] if rng.random() < 0.75 else []
+    fat_rng = rng.spawn(1)[0]
+    lookalikes += [_draw_basal_marrow(person, course, outward, fat_rng)] if fat_rng.random() < 0.5 else []
     label = 1 if (side == "L") != person.mirrored else 2
     return Canal(label, centre_mm, radii, wall, in_bone, rng.uniform(0.9, 1.3), tuple(lookalikes))
 
@@ -89,6 +92,20 @@ def _draw_branch(person: Person, start_mm: np.ndarray, outward: np.ndarray, rng:
     centre_mm = evenly(person.mandible.placed(course), STEP_MM)
     taper = np.linspace(1, 0.55, len(centre_mm))
     return Canal(0, centre_mm, rng.uniform(0.6, 1.4) * taper, rng.uniform(0, 0.45) * taper, taper > 0)
+
+
+def _draw_basal_marrow(person: Person, course_mm: np.ndarray, outward: np.ndarray, rng: np.random.Generator) -> Canal:
+    """Fatty marrow on the lower cortex, from the chin back under the canal. It is often plainer than the canal is."""
+    entry, radius_mm = person.mandible.entry, rng.uniform(1.5, 3.0)
+    chin_mm = anatomy.landmarks_mm(entry)[INDEX["Me"]] + outward * [rng.uniform(3, 14), 3, 5]
+    under_mm = course_mm[: rng.integers(len(course_mm) // 2, len(course_mm) - 1)] + rng.uniform(6, 11) * np.array(
+        [0, 0.35, -1]
+    )
+    line_mm = _sink(np.vstack([chin_mm, under_mm]), anatomy.distance_mm(entry), radius_mm + rng.uniform(1, 2.5))
+    centre_mm = evenly(person.mandible.placed(line_mm), STEP_MM)
+    radii = radius_mm * (1 + 0.2 * _wander(rng, (len(centre_mm),), 8))
+    wall = np.full(len(radii), 0.3 * rng.random() ** 3)
+    return Canal(0, centre_mm, radii, wall, radii > 0, rng.uniform(1, 1.6), darker_hu=rng.uniform(0, 180))
 
 
 def trace_roof(canal: Canal, rng: np.random.Generator) -> np.ndarray:

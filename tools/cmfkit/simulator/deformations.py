@@ -46,6 +46,8 @@ def draw_pose(rng: np.random.Generator, mirrored: bool, excess: float) -> PointM
     stretch = np.diag(rng.uniform(0.92, 1.14) * rng.uniform(0.93, 1.07, 3)) + rng.normal(0, 0.015, (3, 3))
     stretch[1, 2] += rng.normal(0, 0.05)  # faces that lean forward or back
     matrix = np.diag([-1 if mirrored else 1, 1, 1]) @ stretch @ turn
-    deform = ripples(rng, (60, rng.uniform(1.5, 4)), (22, rng.uniform(0.6, 1.7) * (1 + excess)), (10, 0.45 + excess / 2))
+    deform = ripples(
+        rng, (60, rng.uniform(1.5, 4)), (22, rng.uniform(0.6, 1.7) * (1 + excess)), (10, 0.45 + excess / 2)
+    )
     traits = bumps(rng, _TRAITS_MM[:, :3], _TRAITS_MM[:, 3], _TRAITS_MM[:, 4:] * rng.uniform(0.3, 1.1))
     return lambda points_mm: traits(deform(points_mm @ matrix.T))

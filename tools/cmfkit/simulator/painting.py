@@ -49,7 +49,7 @@ class Painting:
         for rod in details.buried_teeth:
             self._paint_buried(rod)
         for canal in details.canals:
-            for tube in (canal, *canal.lookalikes):
+            for tube in sorted((canal, *canal.lookalikes), key=lambda tube: -tube.darker_hu):  # fat spares the wall
                 self._paint_canal(tube)
 
     def _blend(self, window: Window, value: torch.Tensor | float, share: torch.Tensor) -> None:
@@ -165,7 +165,7 @@ class Painting:
             strength = canvas.tensor(canal.wall)[nearest] * (1 + 0.7 * canvas.noise(1.5, window)).clamp_(0, 1.6)
             wall = torch.maximum(self.hu[window], look.marrow + strength * (look.cortex - look.marrow))
             self._blend(window, wall, canvas.cover(distance_mm - 0.55) * mine)
-            lumen = look.lumen + 30 * canvas.noise(1.0, window)
+            lumen = look.lumen - canal.darker_hu + 30 * canvas.noise(1.0, window)
             self._blend(window, lumen, canvas.cover(distance_mm) * mine)
             self.canal[window].masked_fill_((distance_mm < 0) & mine, canal.label)
 
