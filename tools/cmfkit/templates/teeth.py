@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 import numpy as np
-from nibabel.affines import apply_affine
+from nibabel.affines import apply_affine, from_matvec
 from scipy.spatial.transform import Rotation
 
 from cmf_common.chances import pieces
@@ -44,8 +44,45 @@ def read_arch(path: Path, jaw: str) -> Volume:
             ids[numbers == sizes.argmax()] = tooth_id("L" if quadrant == left else "R", number)
     arch = Volume(ids, source.grid)
     level = Volume(ids, Grid(source.grid.shape, _level_frame(place_tooth_points(arch, jaw), jaw) @ source.grid.affine))
-    cloud = level.points_mm()
-    return level.resampled(Grid.covering(Box.around(cloud).grown(4), 0.4), nearest=True)
+    for side in "LR":
+        level = _with_second_molar(level, side)
+    for side, other in ("LR", "RL"):
+        level = _with_first_molar(level, side, other)
+    return _joined(level)
+
+
+def _with_second_molar(arch: Volume, side: str) -> Volume:
+    """A donor who lacks it gets a copy of the first molar, one tooth farther back."""
+    if arch.mask(tooth_id(side, 7)).voxels.any():
+        return arch
+    back = (_centre_mm(arch, side, 6) - _centre_mm(arch, side, 4)) * [0.8, 1, 0]
+    molar = Volume(arch.mask(tooth_id(side, 6)).voxels * np.uint8(tooth_id(side, 7)), arch.grid)
+    return _joined(arch, molar.moved(from_matvec(np.eye(3), 11 * back / np.linalg.norm(back))))
+
+
+def _with_first_molar(arch: Volume, side: str, other: str) -> Volume:
+    """Where it is lost the others have drifted forward, and would teach wrong names. The other side's replace them."""
+    if arch.mask(tooth_id(side, 6)).voxels.any():
+        return arch
+    own, others = ([tooth_id(which, number) for number in (6, 7, 8)] for which in (side, other))
+    renamed, mirror = np.zeros(17, np.uint8), np.diag([-1.0, 1, 1])
+    renamed[others] = own
+    move = from_matvec(mirror, _centre_mm(arch, side, 5) - mirror @ _centre_mm(arch, other, 5))
+    rest = Volume(arch.voxels * ~np.isin(arch.voxels, own), arch.grid)
+    return _joined(rest, Volume(renamed[arch.voxels], arch.grid).moved(move))
+
+
+def _centre_mm(arch: Volume, side: str, number: int) -> np.ndarray:
+    return arch.mask(tooth_id(side, number)).points_mm().mean(axis=0)
+
+
+def _joined(*parts: Volume) -> Volume:
+    """On one upright grid, each part over those before it."""
+    whole = Volume.empty(Grid.covering(Box.around(np.vstack([part.points_mm() for part in parts])).grown(4), 0.4))
+    for part in parts:
+        ids = part.resampled(whole.grid, nearest=True).voxels
+        np.copyto(whole.voxels, ids, where=ids > 0)
+    return whole
 
 
 def _level_frame(points: Points, jaw: str) -> np.ndarray:
