@@ -28,9 +28,9 @@ class MockGpu(TorchFunctionMode):
             raise TypeError("a tensor on the GPU cannot become an array")
         if name == "to":
             there &= not any(isinstance(value, str | torch.device) and str(value) == "cpu" for value in given)
-        elif name != "copy_" and not (name in _INDEXING and on_gpu(args[0])):
-            if len({on_gpu(tensor) for tensor in tensors if tensor.ndim}) > 1:
-                raise RuntimeError(f"{name} was given tensors on two devices")
+        may_mix = name in ("to", "copy_") or (name in _INDEXING and on_gpu(args[0]))
+        if not may_mix and len({on_gpu(tensor) for tensor in tensors if tensor.ndim}) > 1:
+            raise RuntimeError(f"{name} was given tensors on two devices")
         args, kwargs = tree_map(lambda value: "cpu" if names_gpu(value) else value, (args, kwargs or {}))
         result = function(*args, **kwargs)
         if name in ("to", "cpu"):

@@ -24,7 +24,7 @@ def find(*lines, foramen_mm=None):
 
 def test_a_whole_canal_raises_no_doubt_and_a_far_pocket_is_dropped():
     path = find(LINE, np.array([[45, -25, 15], [45, -21, 15.0]]))
-    assert not any(path.doubts().values())
+    assert not any(map(np.any, path.doubts().values()))
     assert KDTree(LINE).query(Volume(path.chance.voxels > 127, path.chance.grid).points_mm())[0].max() < 1.6
 
 
@@ -33,13 +33,16 @@ def test_a_gap_is_bridged_and_reported_by_position():
     assert ndimage.label(path.chance.voxels > 127)[1] == 1
     (stretch,) = path.bridged_mm
     assert stretch.mean(axis=0) == pytest.approx(LINE[49], abs=1.5)
-    assert [("bridged" in reason, 0 < where.mean() < 0.5) for reason, where in path.doubts().items()] == [(True, True)]
+    assert [
+        ("bridged" in reason, 0 < where.mean() < 0.5) for reason, where in path.doubts().items() if np.any(where)
+    ] == [(True, True)]
 
 
 def test_the_path_stops_at_the_mental_foramen():
     path = find(LINE, foramen_mm=LINE[30] + np.array([3, 0, 0]))
     assert np.linalg.norm(path.line_mm[0] - LINE[30]) < 2.5
     assert path.chance.at(LINE[:15]).max() == 0
+    assert np.flatnonzero(path.doubts()["it may go on beyond where it is drawn to end"]).tolist() == [0]
 
 
 def test_nothing_is_made_of_nothing():

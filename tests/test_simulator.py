@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -39,7 +41,7 @@ def test_labels_landmarks_and_tracings_agree(seed):
     for label, names in ((1, ON_SKULL), (2, ON_MANDIBLE)):
         points = example.landmarks_mm[rows([name for name in names if name != "S"])]
         gaps = KDTree(bones.mask(label).points_mm()).query(points[np.isfinite(points[:, 0])])[0]
-        # Bone is thinned at random, so a voxel centre can be over 1 mm away, and a paper-thin plate may be gone.
+        # Bone is thinned at random, so a voxel centre can be over 1 mm away.
         assert np.median(gaps) < 1.2 and gaps.max() < 5
     assert (bones.voxels[canal.voxels > 0] == 2).all()
     for label, name in ((1, "MF-L"), (2, "MF-R")):
@@ -47,3 +49,15 @@ def test_labels_landmarks_and_tracings_agree(seed):
     assert np.diff(example.landmarks_mm[rows(paired("Go")), 0]) > 50
     assert np.median(KDTree(canal.points_mm()).query(np.vstack(example.tracings_mm()))[0]) < 1.5
     assert view.image[view.bones == 2].mean() > 400
+
+
+def test_every_dentition_has_all_its_landmarks():
+    assert {len(anatomy.points()[entry]) for entry in anatomy.entries("arches")} == {34}
+
+
+def test_thinning_takes_no_wall_of_the_sinus_out_of_the_labels():
+    example = Population("validation", {"head": 1.0}, fold=True)[0]
+    example.materials = replace(example.materials, thickening_mm=-0.45)
+    for foramen_mm in example.landmarks_mm[rows(paired("ION"))]:
+        wall = example.render(Grid.centred(foramen_mm + np.array([0, 3, -8]), (20, 48, 20), 0.5)).bones == 1
+        assert wall.any(dim=1).float().mean() > 0.95

@@ -10,6 +10,7 @@ import torch
 from conftest import ROOT, cmfkit, curve, monai_run, torchrun
 from layouts import phantom
 
+from cmf_common.blocks import ConvBlock
 from cmf_common.datalist import Entry
 from cmf_common.intensity import Levels
 from cmf_common.landmark_list import STANDARD
@@ -18,6 +19,7 @@ from cmf_common.training.checkpoints import Checkpoint
 from cmf_common.training.example import NOT_MANDIBLE, UNKNOWN
 from cmf_common.training.folders import StoredCases
 from cmf_common.training.losses import PartialLabelLoss
+from cmf_common.training.muon import KernelMuon
 from cmfkit.bundles import STAGES
 from cmfkit.chain import load_runner
 from cmfkit.train import Training
@@ -157,3 +159,20 @@ def test_unannotated_voxels_do_not_count():
 
     assert [loss([2, 0, 2]), loss([2, 1, 1])] == pytest.approx([0, 0], abs=1e-4)
     assert loss([2, 2, 0]) > 1
+
+
+def test_muon_steps_every_weight_and_a_settled_block_keeps_its_statistics():
+    torch.manual_seed(0)
+    network = torch.nn.Sequential(ConvBlock(1, 16), ConvBlock(16, 16)).to(memory_format=torch.channels_last_3d)
+    network[1].settled = True
+    before = {key: value.clone() for key, value in network.state_dict().items()}
+    optimizer = KernelMuon(network.parameters(), 0.01, (0.9, 0.98), 0)
+    network.train()(torch.randn(2, 1, 8, 8, 8)).square().mean().backward()
+    optimizer.step()
+    steps = {key: value - before[key] for key, value in network.state_dict().items()}
+    assert {key for key, step in steps.items() if not step.any()} == {
+        f"1.1.{name}" for name in ("running_mean", "running_var", "num_batches_tracked")
+    }
+    assert torch.linalg.cond(steps["1.0.weight"].flatten(1)) < 2
+    optimizer.load_state_dict(torch.optim.AdamW(network.parameters(), 0.5).state_dict())
+    assert optimizer.param_groups[0]["lr"] == 0.5

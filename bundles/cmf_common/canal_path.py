@@ -33,6 +33,7 @@ class CanalPath:
     line_mm: np.ndarray
     evidence: np.ndarray  # the network's probability at each point of the line
     bridged_mm: list[np.ndarray]  # stretches of the line where the network saw no canal
+    loose_mm: np.ndarray  # those ends beyond which it saw more
 
     @property
     def length_mm(self) -> float:
@@ -45,7 +46,10 @@ class CanalPath:
     def doubts(self) -> Doubts:
         bridged_mm = sum(arc_lengths_mm(stretch)[-1] for stretch in self.bridged_mm)
         where = bridged_mm > 2 and self.near(np.vstack(self.bridged_mm), 0)
-        return {f"{bridged_mm:.0f} mm of it is bridged without evidence": where}
+        return {
+            f"{bridged_mm:.0f} mm of it is bridged without evidence": where,
+            "it may go on beyond where it is drawn to end": self.near(self.loose_mm, 0),
+        }
 
 
 @dataclass
@@ -74,14 +78,17 @@ class PathFinder:
         if foramen_mm is not None and KDTree(chain_mm).query(foramen_mm)[0] < self.longest_bridge_mm:
             ends_mm[0] = _likeliest_near(foramen_mm, chance, allowed, ends_mm[0])
         window = chance.grid.window(Box.around(np.vstack([chain_mm, ends_mm])).grown(5))
-        chance = Volume(chance.voxels[window] * allowed[window], chance.grid.cropped(window))
+        seen = Volume(chance.voxels[window] > self.seen_above, chance.grid.cropped(window))
+        chance = Volume(chance.voxels[window] * allowed[window], seen.grid)
         path_ijk = _cheapest_path(chance, allowed[window], ends_mm)
         if path_ijk is None:
             return None
         line_mm = ndimage.gaussian_filter1d(chance.grid.to_world(path_ijk), 2, axis=0, mode="nearest")
         evidence = chance.voxels[tuple(path_ijk.T)]
         bridged = [line_mm[run] for run in runs(evidence <= self.seen_above)]
-        return CanalPath(self._around(chance, line_mm), line_mm, evidence, [line for line in bridged if len(line) > 1])
+        kept = self._around(chance, line_mm)
+        loose_mm = line_mm[[end for end in (0, -1) if _goes_on(seen, kept, line_mm[end])]]
+        return CanalPath(kept, line_mm, evidence, [line for line in bridged if len(line) > 1], loose_mm)
 
     def _chain(self, seen: Volume) -> np.ndarray | None:
         """The positions in the largest piece, and in each other piece that a bridge can reach from those taken."""
@@ -133,6 +140,14 @@ def _tip(points_mm: np.ndarray, outward_mm: np.ndarray, chance: Volume) -> np.nd
     steps = MCP_Geometric(cost).find_costs([np.transpose(ijk)[innermost]])[0][ijk]
     cap_mm = points_mm[np.isfinite(steps) & (steps > steps[np.isfinite(steps)].max() - 1.5 / grid.spacing_mm[0])]
     return cap_mm[(np.linalg.norm(cap_mm - cap_mm.mean(axis=0), axis=1) - 3 * chance.at(cap_mm)).argmin()]
+
+
+def _goes_on(seen: Volume, kept: Volume, end_mm: np.ndarray) -> bool:
+    """Whether what was seen at an end reaches over 2 mm past what is kept of it."""
+    window = seen.grid.window(Box(end_mm, end_mm).grown(8))
+    inside, grid = kept.voxels[window] > HALF, seen.grid.cropped(window)
+    joined = ndimage.binary_propagation(inside, np.ones((3, 3, 3)), seen.voxels[window] | inside)
+    return bool(inside.any() and ndimage.distance_transform_edt(~inside, grid.spacing_mm)[joined].max() > 2)
 
 
 def _likeliest_near(point_mm: np.ndarray, chance: Volume, allowed: np.ndarray, otherwise_mm: np.ndarray) -> np.ndarray:

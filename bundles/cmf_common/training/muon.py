@@ -30,7 +30,8 @@ class KernelMuon(torch.optim.AdamW):
         return super().state_dict() | {"muon": self.muon.state_dict()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.muon.load_state_dict(state_dict["muon"])
+        if "muon" in state_dict:  # release 0.1.0's checkpoints are of AdamW alone
+            self.muon.load_state_dict(state_dict["muon"])
         super().load_state_dict(state_dict)
 
 
