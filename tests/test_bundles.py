@@ -1,6 +1,7 @@
 """The bundles as `python -m monai.bundle run` runs them."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from conftest import ROOT, dice, monai_run
 
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid
+from cmf_common.intensity import Levels
 from cmf_common.jobs import list_jobs
 from cmf_common.scans import read_volume, write_nifti
 from cmfkit.bundles import STAGES
@@ -89,3 +91,14 @@ def test_a_coarse_scan_is_not_refined_more_finely_than_itself(simulated, tmp_pat
     summary = json.loads((tmp_path / "thick/summary.json").read_text())
     assert np.isclose(summary["bones"]["mandible"]["spacing_mm"], refined_at_mm)
     assert "found" not in [side["status"] for side in summary["canal"].values()]
+
+
+@pytest.mark.parametrize(("around_skull", "holder_kept"), [(0.0, False), (-0.4, True)])
+def test_a_piece_in_the_air_is_dropped_unless_the_skull_is_dry(around_skull, holder_kept):
+    decode = load_runner("skull_coarse_jsd").postprocessing.transforms[2]
+    image, bones = torch.full((40, 40, 40), -0.4), torch.zeros(2, 40, 40, 40)
+    image[:26], bones[0, 5:20, 5:35, 5:35], bones[0, 32, 5:35, 5:35] = around_skull, 1, 1
+    case, grid = SimpleNamespace(scan=SimpleNamespace(levels=Levels(0, 1))), Grid.centred([0, 0, 0], 40, 2.0)
+    data = {"case": case, "grid": grid, "image": image, "pred": SimpleNamespace(bones=bones), "landmarks": {}}
+    midface = decode(data)["bones"][1].voxels
+    assert midface[10].any() and midface[32].any() == holder_kept

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 from cmf_common.errors import InputError
 from cmf_common.intensity import Levels, Scan
@@ -36,13 +37,20 @@ def read_examples(folder: Path) -> list[LabelledScan]:
 
 
 def _example(ct: Volume, contour: Volume, name: str) -> LabelledScan:
-    """Other bone may be skull, except in the neck and chest, whose sternum would otherwise pass for a mandible."""
+    """Other bone may be skull, except in the neck and chest, whose sternum would otherwise pass for a mandible.
+
+    In the face it is skull, and over the contour only teeth are unknown: a network fills any freedom on real scans.
+    """
     labels = Volume(np.where(ct.voxels > 50, NOT_MANDIBLE, 0).astype(np.uint8), ct.grid)
     jaw_ijk = np.argwhere(contour.voxels)
     neck_top = jaw_ijk[:, 2].max() - int(45 / ct.grid.spacing_mm[2])
     labels.voxels[:, jaw_ijk[:, 1].max() :, : max(neck_top, 0)] = 0
     labels.voxels[:, :, : jaw_ijk[:, 2].min()] = 0
-    labels.voxels[crowns(contour)] = UNKNOWN
+    over, (_, back, top) = crowns(contour), jaw_ijk.max(axis=0)
+    if np.ptp(jaw_ijk[:, 2]) * ct.grid.spacing_mm[2] > 55:  # a whole contour, up to the condyles
+        face = np.s_[:, : back - int(25 / ct.grid.spacing_mm[1]), top - int(35 / ct.grid.spacing_mm[2]) :]
+        labels.voxels[face][((ct.voxels > 200) & ~over & ~ndimage.binary_dilation(contour.voxels))[face]] = 1
+    labels.voxels[over & (ct.voxels > 300)] = UNKNOWN
     labels.voxels[contour.voxels > 0] = 2
     body = occupied_window(ct.voxels > -500)
     scan, labels = Scan(ct.cropped(body), Levels.of(ct.voxels, name)), labels.cropped(body)

@@ -46,4 +46,8 @@ class DecodeCanals:
             return path
         anchored = self.finder(chance, data["allowed"], foramen_mm) or path
         runs_on = np.linalg.norm(path.line_mm[0] - foramen_mm) > self.runs_on_mm
-        return anchored if runs_on or anchored.length_mm > path.length_mm else path
+        # A canal that turns back to its foramen is longest at the turn.
+        turns = anchored.evidence.min() >= path.evidence.min() / 2 and self.checks.reaches(
+            case, bones, anchored, side, 0
+        )
+        return anchored if runs_on or turns or anchored.length_mm > path.length_mm else path

@@ -38,6 +38,7 @@ class DecodeBones:
     """Drops pieces under `smallest_share` of a bone's largest, and a bone whose largest is under `smallest_ml`.
 
     If most of a bone's landmarks were placed, so is every piece that is over `reach_mm` from their box.
+    So is a piece in the open air, such as a head holder, unless the largest is too, as a dry skull is.
     """
 
     smallest_share: list[float]
@@ -46,6 +47,7 @@ class DecodeBones:
 
     def __call__(self, data: Data) -> Data:
         grid, bones = data["grid"], {}
+        air = (data["image"] < data["case"].scan.levels.lowest / 2).cpu().numpy()
         for number, chance in enumerate(as_bytes(data["pred"].bones)):
             numbers, sizes = pieces(chance > HALF)
             own_mm = positions(data["landmarks"])[rows([ON_SKULL, ON_MANDIBLE][number])]
@@ -54,9 +56,19 @@ class DecodeBones:
                 sizes = sizes * np.isin(np.arange(len(sizes)), around)
             large = sizes >= max(self.smallest_share[number] * sizes.max(), 1)
             large &= sizes.max() * grid.voxel_mm3 >= 1000 * self.smallest_ml
+            if large.sum() > 1:
+                in_air = _share_beside(numbers, air)
+                large &= in_air < in_air[sizes.argmax()] + 0.55
             near = ndimage.maximum_filter(large[numbers], 5) & (large[numbers] | (numbers == 0))
             bones[number + 1] = Volume(chance * near, grid)
         return data | {"bones": bones}
+
+
+def _share_beside(numbers: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """For each piece, the share of the voxels around it that are in `mask`."""
+    beside = ndimage.maximum_filter(numbers, 5)[numbers == 0]
+    hits, counts = (np.bincount(some, minlength=numbers.max() + 1) for some in (beside[mask[numbers == 0]], beside))
+    return hits / counts.clip(1)
 
 
 @dataclass
