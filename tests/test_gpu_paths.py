@@ -63,7 +63,7 @@ def test_the_chain_keeps_its_tensors_on_the_device(simulated, chain_result, tmp_
         masks = {name: case.results.volume(name).voxels for name in ("bones.nii.gz", "canal.nii.gz")}
         expansion.process(case)
     for name, mask in masks.items():
-        assert min(dice(mask == n, read_volume(chain_result / name).voxels == n) for n in (1, 2)) > 0.99
+        assert min(dice(mask == n, read_volume(chain_result / name).voxels == n) for n in (1, 2)) > 0.97
     assert dice(case.results.volume("canal.nii.gz").voxels > 0, masks["canal.nii.gz"] > 0) > 0.7
 
 

@@ -126,6 +126,7 @@ def test_monais_checks_loader_and_exporters(unzipped, name, tmp_path, monkeypatc
     loaded = monai_bundle.load(name, bundle_dir=unzipped, device="cpu", **kind).eval()
     described = json.loads((root / files["meta_file"]).read_text())["network_data_format"]
     image = torch.rand(1, described["inputs"]["image"]["num_channels"], 32, 32, 32)
+    monkeypatch.setattr("cmf_common.precision.cpu_has_bfloat16", lambda: False)  # exports are in float32
     expected = load_runner(name, device="cpu").network(image).detach()
     assert len(described["outputs"]["pred"]["channel_def"]) == expected.shape[1]
     torch.testing.assert_close(loaded(image), expected, atol=2e-3, rtol=1e-3)
