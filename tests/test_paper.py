@@ -52,7 +52,7 @@ def test_the_parameter_counts(bundle, count, config):
 
 @pytest.mark.parametrize(
     ("bundle", "stage", "overlays", "settings"),
-    [(bundle, stage, [], {}) for bundle in STAGES for stage in STAGES[bundle]]
+    [(bundle, stage, [], {}) for bundle in STAGES for stage in STAGES[bundle] if stage != "close_up"]
     + [("ian_segmentation", "canal", [f"table2_row{row}.json"], {}) for row in (1, 3)]
     + [("skull_coarse_jsd", "segmentation", [], {"backbone": "vnet"})],
 )

@@ -6,7 +6,7 @@ import torch
 from scipy.spatial import KDTree
 
 from cmf_common.grid import Box, Grid
-from cmf_common.landmarks import INDEX, MIRROR, NAMES, ON_MANDIBLE, ON_SKULL, paired, rows
+from cmf_common.landmarks import GROUPS, INDEX, MIRROR, NAMES, ON_MANDIBLE, ON_SKULL, paired, rows
 from cmf_common.volume import Volume
 from cmfkit.simulator import anatomy
 from cmfkit.simulator.donors import SPLITS, donors_of
@@ -49,6 +49,27 @@ def test_labels_landmarks_and_tracings_agree(seed):
     assert np.diff(example.landmarks_mm[rows(paired("Go")), 0]) > 50
     assert np.median(KDTree(canal.points_mm()).query(np.vstack(example.tracings_mm()))[0]) < 1.5
     assert view.image[view.bones == 2].mean() > 400
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_modelled_faces_landmarks_lie_on_its_skin(seed):
+    example = next(one for one in map(HEADS.__getitem__, range(10 * seed, 99)) if one.person.face.entry[:5] == "faces")
+    points = example.landmarks_mm[rows(GROUPS["face"])]
+    points = points[np.isfinite(points[:, 0])]
+    grid = Grid.covering(Box.around(points).grown(6), 1.2)
+    flesh = example.render(grid).image.numpy() > (example.scanner.air_hu - 50) / 2
+    gaps = [KDTree(Volume(side, grid).points_mm()).query(points)[0] for side in (flesh, ~flesh)]
+    assert len(points) > 35 and np.percentile(np.maximum(*gaps), 85) < 2
+
+
+def test_no_modelled_face_is_scored_on():
+    assert donors_of("train").faces and not any(donors_of(split).faces for split in SPLITS[1:])
+
+
+def test_antegonion_lies_in_front_of_the_angle():
+    for entry in anatomy.entries("mandibles"):
+        notch, curve = (anatomy.landmarks_mm(entry)[rows(paired(name))] for name in ("Ag", "Goi"))
+        assert (notch[:, 1] < curve[:, 1] - 2).all(), entry
 
 
 def test_every_dentition_has_all_its_landmarks():

@@ -46,7 +46,9 @@ def same(first, second):
 def test_each_stage_fine_tunes_its_own_part_into_a_usable_model(dataset, tmp_path, bundle, stage):
     Training(tmp_path, dataset, SHORT).run_stage(bundle, stage)
     shipped, tuned = weights(ROOT / f"bundles/{bundle}/models/model.pt"), weights(tmp_path / "model.pt")
-    changed = {key.split(".")[0] for key in shipped if not torch.equal(shipped[key], tuned[key])}
+    changed = {key.split(".")[0] for key in tuned if not torch.equal(shipped[key], tuned[key])}
+    dropped = {key.split(".")[0] for key in shipped.keys() - tuned.keys()}
+    assert dropped == ({"close_up"} if stage == "bone" else set())  # it would undo what the bone stage has learnt
     assert changed == {stage} if len(STAGES[bundle]) > 1 else "trunk" in changed
     load_runner(bundle, weights=str(tmp_path / "model.pt"))
 

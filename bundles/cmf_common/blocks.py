@@ -119,14 +119,29 @@ class HeatmapNet(nn.Module):
         return self.maps(self.trunk(image)) - 10.0
 
 
+class CloseUpNet(HeatmapNet):
+    """Each map holds only near its landmark, so only there need it be computed."""
+
+    def forward(
+        self, image: torch.Tensor, rows: torch.Tensor | None = None, cells: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """All maps, or the (n, m) logits of n landmarks, each at its own cells of the (n, m, 3) in one image."""
+        features = self.trunk(image)
+        if rows is None or cells is None:
+            return self.maps(features)
+        near = features[0].permute(1, 2, 3, 0)[cells[..., 0], cells[..., 1], cells[..., 2]]
+        return (near.float() * self.maps.weight.flatten(1)[rows, None]).sum(dim=2)
+
+
 class Networks(nn.ModuleDict):
     """A bundle's networks, which it runs one by one. MONAI's checks and exporters need them as one."""
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        """All their outputs' channels in turn, at the input's size: a heatmap's cells are repeated."""
+        """Their outputs' channels in turn, at the input's size: a heatmap's cells are repeated."""
         outputs = []
-        for network in self.values():
-            outputs.append(nn.functional.interpolate(network(image), image.shape[2:]))
+        for name, network in self.items():
+            if name != "close_up":  # which takes another image
+                outputs.append(nn.functional.interpolate(network(image), image.shape[2:]))
         return torch.cat(outputs, dim=1)
 
 

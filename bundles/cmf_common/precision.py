@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from cmf_common.blocks import SegmentationNet
+from cmf_common.blocks import CloseUpNet, SegmentationNet
 
 
 def cpu_has_bfloat16() -> bool:
@@ -14,12 +14,12 @@ def cpu_has_bfloat16() -> bool:
 
 
 def in_half_precision(network: nn.Module, device: torch.device) -> nn.Module:
-    """On CUDA, all in float16. On a CPU only the masks' networks, since bfloat16's few digits would move landmarks."""
+    """On CUDA, all in float16. On a CPU not where heatmaps would have only bfloat16's few digits."""
     if isinstance(network, nn.ModuleDict):
         return type(network)({name: in_half_precision(part, device) for name, part in network.items()})
     if device.type == "cuda":
         return _Autocast(network, torch.float16)
-    quicker = device.type == "cpu" and isinstance(network, SegmentationNet) and cpu_has_bfloat16()
+    quicker = device.type == "cpu" and isinstance(network, SegmentationNet | CloseUpNet) and cpu_has_bfloat16()
     return _Autocast(network, torch.bfloat16) if quicker else network
 
 

@@ -36,7 +36,7 @@ Data = dict[str, Any]
 
 @dataclass
 class Runner:
-    """A bundle's evaluator. The steps share one dict: `case` to begin with, `image` for the inferer, then its `pred`.
+    """A bundle's evaluator. The steps share a dict: `case` and `network`, `image` for the inferer, then its `pred`.
 
     Preprocessing leaves `image` out when there is nothing for the network to look at; `pred` is then None.
     """
@@ -82,7 +82,7 @@ class Runner:
         case.results.outdate()
         case.intensity, case.device = self.intensity or Levels.of, self.device
         with torch.inference_mode():
-            data = _apply(self.preprocessing, {"case": case})
+            data = _apply(self.preprocessing, {"case": case, "network": network})
             data["pred"] = self.inferer(data["image"], network) if "image" in data else None
             _apply(self.postprocessing, data)
         summary, seconds = case.results.summary, round(time.perf_counter() - start, 2)

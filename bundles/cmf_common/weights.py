@@ -34,6 +34,15 @@ def landmarks_of(path: str | None) -> LandmarkList:
     return Notes.of(read_weights(Path(path)), path).landmarks if path else STANDARD
 
 
+def part_of(state: dict[str, Any], name: str) -> dict[str, Any]:
+    """The entries of one of a bundle's networks."""
+    return {key.removeprefix(f"{name}."): value for key, value in state.items() if str(key).startswith(f"{name}.")}
+
+
+def lacks_part(path: str | None, name: str) -> bool:
+    return not (path and part_of(read_weights(Path(path)), name))
+
+
 def load_state(network: nn.Module, state: dict[str, Any], path: str | Path) -> None:
     state, expected = {key: value for key, value in state.items() if key != NOTES_KEY}, network.state_dict()
     wrong = sorted(map(str, state.keys() ^ expected.keys()))

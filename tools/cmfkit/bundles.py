@@ -7,7 +7,7 @@ BUNDLES_DIR = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[2] / "
 
 # Each learned bundle's training stages, in the order in which they must run.
 STAGES = {
-    "skull_coarse_jsd": ("segmentation", "bone", "face"),
+    "skull_coarse_jsd": ("segmentation", "bone", "face", "close_up"),
     "bone_refinement": ("surface", "thin_bone"),
     "tooth_landmarks": ("teeth",),
     "ian_segmentation": ("canal",),

@@ -183,6 +183,7 @@ def _bench(command: Parser) -> None:
 
 def _templates(command: Parser) -> None:
     command.add_argument("data_dir", type=Path, metavar="DATA")
+    command.add_argument("--makehuman", type=Path, metavar="DIR", help="MPFB2's data folder, for the modelled faces")
 
 
 def _natural(text: str) -> int:

@@ -118,7 +118,7 @@ def train(arguments: Namespace) -> None:
     )
     _require_used(dict(training.weights), bundles)
     if name in STAGES:
-        stages = [arguments.stage] if arguments.stage else STAGES[name]
+        stages = [arguments.stage] if arguments.stage else training.stages(name)
         first = (
             {f"transfer_from#{stages[0]}": str(arguments.transfer_from.absolute())} if arguments.transfer_from else {}
         )
@@ -196,7 +196,7 @@ def bench(arguments: Namespace) -> None:
 def templates(arguments: Namespace) -> None:
     from cmfkit.templates.build import build_library
 
-    build_library(arguments.data_dir, arguments.output)
+    build_library(arguments.data_dir, arguments.output, arguments.makehuman)
 
 
 def shapes(arguments: Namespace) -> None:

@@ -16,7 +16,6 @@ from cmf_common.errors import InputError
 from cmf_common.evaluation.scoring import Row
 from cmf_common.runner import raise_failures, run_jobs
 from cmf_common.tables import read_text
-from cmfkit.bundles import STAGES
 from cmfkit.chain import BONE_BUNDLES, Chain, load_runner
 from cmfkit.datasets.importing import Import
 from cmfkit.evaluate import evaluate_bundle, evaluation_of
@@ -24,7 +23,7 @@ from cmfkit.train import Training
 
 logger = logging.getLogger("cmfkit")
 CANAL, EXPANSION = "ian_segmentation", "deep_label_expansion"
-_GROUPS = {"bone": "bone", "face": "face", "teeth": "tooth"}
+_GROUPS = {"bone": "bone", "close_up": "bone", "face": "face", "teeth": "tooth"}
 
 
 def with_imported_data(training: Training) -> Training:
@@ -115,7 +114,7 @@ def train_skull(training: Training) -> list[Row]:
     weights = dict(training.weights)
     for bundle in BONE_BUNDLES:
         run = training.into(bundle)
-        for stage in STAGES[bundle]:
+        for stage in run.stages(bundle):
             if not (datalist.landmarks.names(_GROUPS[stage]) if stage in _GROUPS else has_bones):
                 logger.info("%s: skipped, since the data has no labels for it", stage)
                 continue

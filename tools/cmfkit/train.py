@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from monai.bundle import ConfigWorkflow
+from monai.bundle import ConfigParser, ConfigWorkflow
 
 from cmf_common.configs import Settings, applicable, as_setting, config_files
 from cmf_common.errors import InputError
 from cmfkit import openkbp
-from cmfkit.bundles import BUNDLES_DIR
+from cmfkit.bundles import BUNDLES_DIR, STAGES
 from cmfkit.simulator.examples import Population
 from cmfkit.simulator.person import Build
 
@@ -25,6 +25,7 @@ POPULATIONS = {
     "segmentation": Population(fields=_ANY, builds=_BONES, no_head_share=0.06, thickest_mm=4),
     "bone": Population(fields=_HEADS, builds=_BONES, no_head_share=0.02, thickest_mm=4),
     "face": Population(fields=_HEADS, builds=_BONES | {Build.DRY: 0.03}, no_head_share=0.02, thickest_mm=4),
+    "close_up": Population(fields=_HEADS, builds=_BONES, thickest_mm=2.5),
     "surface": Population(fields=_ANY, builds=_BONES, thickest_mm=2),
     "thin_bone": Population(fields={"head": 0.7, "face": 0.3}, builds=_BONES, thickest_mm=2),
     "teeth": Population(fields=_JAWS | {"maxilla": 0.05}, builds=_BONES | {Build.INTACT: 0.02}, thickest_mm=2),
@@ -72,6 +73,11 @@ class Training:
         rows = [f"table2_row{self.row}.json"] if self.row and bundle == "ian_segmentation" else []
         return config_files(BUNDLES_DIR / bundle, "train", ["paper.json", *rows] if self.paper else [])
 
+    def stages(self, bundle: str) -> list[str]:
+        """Those of the chosen preset, in order."""
+        preset = ConfigParser.load_config_files(self.config_files(bundle))["stages"]
+        return [stage for stage in STAGES[bundle] if stage in preset]
+
     def run_stage(self, bundle: str, stage: str, own_settings: Settings | None = None) -> None:
         files = self.config_files(bundle)
         settings = applicable(self.settings, files) | {"output_dir": as_setting(self.output), "stage": stage}
@@ -92,5 +98,5 @@ class Training:
     def _simulated(self, stage: str, device: str) -> tuple[Sequence, Sequence]:
         people = replace(POPULATIONS[stage], fold=self.fold, device=device)
         real = openkbp.read_examples(self.openkbp_dir) if self.openkbp_dir and stage == "segmentation" else None
-        varied = replace(people, excess=1.0)
+        varied = replace(people, excess=1.5 if stage in ("bone", "close_up", "teeth") else 1.0)
         return Mixture(varied, real) if real else varied, replace(people, split="validation")

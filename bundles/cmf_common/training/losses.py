@@ -37,23 +37,37 @@ class HeatmapLoss(nn.Module):
     """Cross-entropy of each landmark's distribution over all cells and "absent", against a small Gaussian.
 
     Logits (batch, landmarks, x, y, z) are at half resolution. Labels (batch, landmarks, 4) hold the voxel index at
-    full resolution (NaN if absent) and 1 if the landmark is known.
+    full resolution (NaN if absent) and 1 if the landmark is known. With `within_cells` the distribution is only over
+    the cells that near the landmark, for a network that is told roughly where to look.
     """
 
-    def __init__(self, sigma_cells: float = 0.6) -> None:
+    def __init__(self, sigma_cells: float = 0.6, within_cells: int | None = None) -> None:
         super().__init__()
-        self.sigma_cells = sigma_cells
+        self.sigma_cells, self.within_cells = sigma_cells, within_cells
 
     def forward(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        batch, count, *shape = logits.shape
-        flat = logits.permute(0, 2, 3, 4, 1).reshape(batch, -1, count).float()
         present, known = labels[..., 0].isfinite(), labels[..., 3]
         centre = (labels[..., :3].nan_to_num() - 0.5) / 2
-        steps = torch.cartesian_prod(*[torch.arange(-1, 3, device=logits.device)] * 3)
-        cells = centre.floor().long()[:, None] + steps[None, :, None]
-        cells = torch.minimum(cells.clamp(min=0), cells.new_tensor(shape) - 1)
-        target = (-(cells - centre[:, None]).square().sum(dim=-1) / (2 * self.sigma_cells**2)).softmax(dim=1)
-        near = flat.gather(1, (cells[..., 0] * shape[1] + cells[..., 1]) * shape[2] + cells[..., 2])
-        agreement = (target * (near - (target + 1e-9).log())).sum(dim=1)
-        misfit = nn.functional.softplus(flat.logsumexp(dim=1)) - present * agreement
+        if self.within_cells:
+            total, known = _around(logits, centre, self.within_cells)[0].logsumexp(dim=1), known * present
+        else:
+            total = nn.functional.softplus(_by_cell(logits).float().logsumexp(dim=1))
+        near, distances_squared = _around(logits, centre, 2)
+        target = (-distances_squared / (2 * self.sigma_cells**2)).softmax(dim=1)
+        misfit = total - present * (target * (near - (target + 1e-9).log())).sum(dim=1)
         return (misfit * known).sum() / known.sum().clamp(min=1)
+
+
+def _by_cell(logits: torch.Tensor) -> torch.Tensor:
+    return logits.permute(0, 2, 3, 4, 1).flatten(1, 3)
+
+
+def _around(logits: torch.Tensor, centre: torch.Tensor, reach: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The (batch, cells, landmarks) logits in a cube around each centre, moved to fit, and their squared distances."""
+    shape = logits.shape[2:]
+    sides = [min(2 * reach, size) for size in shape]
+    steps = torch.cartesian_prod(*(torch.arange(side, device=logits.device) for side in sides))
+    start = (centre.floor().long() + 1 - reach).clamp(min=0).minimum(steps.new_tensor(shape) - steps.new_tensor(sides))
+    cells = start[:, None] + steps[None, :, None]
+    index = (cells[..., 0] * shape[1] + cells[..., 1]) * shape[2] + cells[..., 2]
+    return _by_cell(logits).gather(1, index).float(), (cells - centre[:, None]).square().sum(dim=-1)

@@ -115,21 +115,26 @@ def anywhere(field: Box, rng: np.random.Generator) -> np.ndarray:
 
 @dataclass
 class LandmarkSampler:
-    """Patches near one group of landmarks. The label gives each one's voxel index and whether it is known."""
+    """Patches near a group of landmarks, or with `singly` near one of them.
+
+    The label gives each one's voxel index and whether it is known.
+    """
 
     names: Sequence[str]
     shape: Sequence[int]
     spacing_mm: float
     spread_mm: float
     elsewhere: float = 0.06
+    singly: bool = False
 
     def __call__(self, example: Example, rng: np.random.Generator) -> Patch | None:
         labelled = example.landmarks
         known = np.array([name in labelled for name in self.names])
         points_mm = np.array([labelled.get(name, [np.nan] * 3) for name in self.names])
-        if not known.any():
-            return None
         present_mm = points_mm[np.isfinite(points_mm[:, 0])]
+        if not (len(present_mm) if self.singly else known.any()):
+            return None
+        present_mm = rng.choice(present_mm, 1) if self.singly else present_mm
         centre_mm = Box.around(present_mm).centre_mm if len(present_mm) else self._empty_place(example)
         if rng.random() < self.elsewhere:
             centre_mm = anywhere(example.field, rng)

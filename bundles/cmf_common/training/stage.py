@@ -44,6 +44,9 @@ class Stage:
     `output_dir/model.pt` follows once every part has trained weights, from there or from `initial_weights`.
     The part starts from the stage that it `continues`, or else from `initial_weights`, or else from the like-shaped
     layers of its entry in `transfer_from`, a stage or a file.
+
+    A part that `refines` another is optional. `model.pt` lacks it if it is untrained, or if only that other was trained
+    here: it would pull the results back toward its own labels.
     """
 
     network: nn.Module
@@ -53,6 +56,7 @@ class Stage:
     schedule: Constant
     notes: Notes = field(default_factory=Notes)
     transfer_from: dict[str, str] = field(default_factory=dict)
+    refines: dict[str, str] = field(default_factory=dict)
     continues: str | None = None
     final: bool = True
 
@@ -103,7 +107,7 @@ class Stage:
         if self.continues:
             load_weights(self.part, path := self._weights_path(self.continues))
         elif self.initial_weights:
-            self.untrained = load_initial(self.network, path := Path(self.initial_weights), self.notes)
+            self.untrained = load_initial(self.network, path := Path(self.initial_weights), self.notes, self.refines)
         elif source := self.transfer_from.get(self.name):
             transfer(self.part, path := self._weights_path(source) if source in self.parts else Path(source))
         else:
@@ -174,10 +178,17 @@ class Stage:
         if self.curves:
             self.curves.close()
             save_weights(self.part, self._weights_path(self.name))
-            trained = {name for name in self.parts if self._weights_path(name).exists()}
-            if self.final and self.untrained <= trained:
-                for name in trained:
-                    load_weights(self.parts[name], self._weights_path(name))
-                save_weights(self.network, self.result, self.notes)
-                offer(self.result)
+            if self.final:
+                self._save_whole({name for name in self.parts if self._weights_path(name).exists()})
         ranks.wait_for_all()
+
+    def _save_whole(self, trained: set[str]) -> None:
+        left_out = {
+            name for name, other in self.refines.items() if other in trained or name in self.untrained
+        } - trained
+        if self.untrained <= trained | left_out:
+            for name in trained:
+                load_weights(self.parts[name], self._weights_path(name))
+            kept = nn.ModuleDict({name: part for name, part in self.parts.items() if name not in left_out})
+            save_weights(kept if left_out else self.network, self.result, self.notes)
+            offer(self.result)

@@ -9,20 +9,24 @@ from torch import nn
 
 from cmf_common.errors import InputError
 from cmf_common.notes import Notes
-from cmf_common.weights import load_state, read_weights
+from cmf_common.weights import load_state, part_of, read_weights
 
-# Where each group's heatmap layer lies in its bundle's state dict.
-_MAPS = {"bone": "bone.maps", "face": "face.maps", "tooth": "maps"}
+# Where each group's heatmap layers lie in its bundle's state dict.
+_MAPS = [("bone", "bone.maps"), ("bone", "close_up.maps"), ("face", "face.maps"), ("tooth", "maps")]
 _STAGES = {"bone": "bone", "face": "face", "tooth": "teeth"}
 
 
-def load_initial(network: nn.Module, path: Path, wanted: Notes) -> set[str]:
-    """Load a whole `model.pt`, keeping each landmark's map by its name. Returns the stages that have new landmarks."""
+def load_initial(network: nn.Module, path: Path, wanted: Notes, stand_ins: dict[str, str]) -> set[str]:
+    """Load a whole `model.pt`, keeping each landmark's map by its name, and copying a missing part from its stand-in.
+
+    Returns the stages that must still be trained: those, and any with new landmarks.
+    """
     state, fresh = read_weights(path), network.state_dict()
     had = Notes.of(state, path)
     had.require_config(wanted, path)
-    untrained = set()
-    for group, layer in _MAPS.items():
+    untrained = {name for name in stand_ins if part_of(fresh, name) and not part_of(state, name)}
+    state |= {f"{name}.{key}": value for name in untrained for key, value in part_of(state, stand_ins[name]).items()}
+    for group, layer in _MAPS:
         old, new = had.landmarks.names(group), wanted.landmarks.names(group)
         if old != new and wanted.overlays:
             raise InputError(f"{path}: trained on other {group} landmarks; the paper's networks cannot change them")

@@ -18,15 +18,19 @@ from deep_label_expansion.tracing_channel import tracing_channel, tracing_frame
 
 @dataclass
 class TracedSampler:
+    """Patches along a tracing and, `at_ends` of the time, at one of its ends, where most errors are."""
+
     shape: Sequence[int]
     spacing_mm: float
+    at_ends: float = 0.0
 
     def __call__(self, example: Example, rng: np.random.Generator) -> Patch | None:
         lines_mm = example.tracings_mm()
         if not lines_mm or not len(example.canal_points_mm()):
             return None
         line_mm = lines_mm[rng.integers(len(lines_mm))]
-        grid = Grid.centred(pick(evenly(line_mm, 1), 6, rng), self.shape, self.spacing_mm)
+        along_mm = line_mm[[0, -1]] if rng.random() < self.at_ends else evenly(line_mm, 1)
+        grid = Grid.centred(pick(along_mm, 6, rng), self.shape, self.spacing_mm)
         view = example.view(grid)
         image = torch.stack([view.image, tracing_channel([line_mm], grid).to(view.image.device)])
         return {"image": image, "label": either_canal(view.canal), "corners": corners_in(tracing_frame(line_mm), grid)}

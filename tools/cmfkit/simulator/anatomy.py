@@ -12,12 +12,14 @@ import SimpleITK as sitk
 from scipy import ndimage
 from skimage.segmentation import expand_labels
 
+from cmf_common.chances import pieces
 from cmf_common.landmarks import as_array
 from cmf_common.scans import read_volume
 from cmf_common.volume import Volume
 
 LIBRARY_DIR = Path(__file__).with_name("library")
 TISSUE_HU = np.array([-1000, -700, -400, -200, -85, 45, 160, 280, 430, 620, 850, 1150, 1500, 2000, 2900], np.float32)
+FULL_SKIN = 4  # a modelled face's value in a voxel that is all flesh
 
 
 class Part(IntEnum):
@@ -91,6 +93,21 @@ def tissue_hu(person: str, with_skull: bool, with_mandible: bool) -> Volume:
         jaw = ndimage.maximum_filter(np.isin(parts, [Part.MANDIBLE, Part.LOWER_CROWNS]), 5)
         hu[(hu > 45) & (jaw & (parts != Part.SKULL) if with_skull else True)] = 45
     return Volume(ndimage.gaussian_filter(hu.T, 0.4).T, classes.grid)
+
+
+@cache
+def inner_tissue_hu(person: str) -> Volume:
+    """A real CT without its bone, and with fat for the air around it, to lie under another face."""
+    tissue = tissue_hu(person, False, False)
+    numbers, sizes = pieces(ndimage.minimum_filter(tissue.voxels.T < -150, 7))
+    return Volume(np.where(ndimage.maximum_filter(numbers == sizes.argmax(), 11), -50, tissue.voxels.T).T, tissue.grid)
+
+
+@cache
+def air_share(entry: str) -> Volume:
+    """How much of each voxel lies outside a modelled face."""
+    flesh = read_volume(LIBRARY_DIR / f"{entry}.nii.gz")
+    return Volume(1 - flesh.voxels / np.float32(FULL_SKIN), flesh.grid)
 
 
 @cache

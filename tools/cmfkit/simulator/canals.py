@@ -47,8 +47,7 @@ def draw_canal(person: Person, side: str, rng: np.random.Generator) -> Canal:
         + middle * rng.normal([-1.0, 0.3, 0.2], [1.7, 1.4, 2.6]) * outward
     )
     radius_mm = rng.uniform(1.0, 2.0)
-    astray_mm = person.excess * rng.spawn(1)[0].normal(size=2).clip(-2, 2) @ [[2.5, 4, 0], [0, 0, 3]] * outward
-    foramen_mm = _along_surface(donor_mm[INDEX[f"MF-{side}"]], astray_mm, bone)
+    foramen_mm = person.jaw_landmarks_mm[INDEX[f"MF-{side}"]]
     course[0] = foramen_mm + outward * rng.normal([-4.5, 1, -2], [0.7, 2, 1.2])
     course[1] = (course[1] + (course[0] + course[2]) / 2) / 2
     course = _sink(course, bone, radius_mm + rng.uniform(0.7, 2.2))
@@ -121,15 +120,6 @@ def trace_roof(canal: Canal, rng: np.random.Generator) -> np.ndarray:
 def _wander(rng: np.random.Generator, shape: tuple[int, ...], sigma: float) -> np.ndarray:
     """Noise of about unit size that is smooth along the first axis."""
     return ndimage.gaussian_filter1d(rng.normal(size=shape), sigma, axis=0) * (3.5 * sigma) ** 0.5
-
-
-def _along_surface(point_mm: np.ndarray, move_mm: np.ndarray, bone: Volume) -> np.ndarray:
-    """Move a point, keeping its distance from the bone's surface."""
-    level_mm, point_mm = bone.at(point_mm[None])[0], point_mm + move_mm
-    for _ in range(4):
-        here, *around = bone.at(point_mm + np.vstack([np.zeros(3), np.eye(3)]))
-        point_mm = point_mm - (here - level_mm) * (np.array(around) - here)
-    return point_mm
 
 
 def _sink(course_mm: np.ndarray, bone: Volume, depth_mm: float) -> np.ndarray:

@@ -61,6 +61,12 @@ class Canvas:
         mode = "nearest" if nearest else "bilinear"
         return functional.grid_sample(_on_device(volume, self.device), positions[None], mode, padding, True)[0, 0]
 
+    def warp(self, volume: Volume, to_entry: PointMap, nearest: bool = False, padding: str = "border") -> torch.Tensor:
+        """A volume's values on the whole grid."""
+        located = self.locate(to_entry, volume, surface=False)
+        assert located is not None
+        return self.read(volume, located[1], nearest, padding)
+
     def noise(self, scale_mm: float, window: Window | None = None) -> torch.Tensor:
         """Noise of unit variance whose features are about `scale_mm` in radius."""
         bank = _noise_bank(int(np.abs(_NOISE_SIGMAS - scale_mm / self.spacing_mm).argmin()), self.device)

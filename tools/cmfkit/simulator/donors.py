@@ -12,11 +12,12 @@ FOLD_HEAD, FOLD_DENTITION = "male", "teeth"
 
 @dataclass(frozen=True)
 class Donors:
-    """Names of people in the library. Those with `flesh` are the two real CTs."""
+    """Names of people in the library. Those with `flesh` are the two real CTs; `faces` are modelled entries."""
 
     skulls: list[str]
     necks: list[str]
     flesh: list[str]
+    faces: list[str]
     dentitions: list[str]
     mandibles: list[str]
 
@@ -37,6 +38,7 @@ def donors_of(split: str, fold: bool = False) -> Donors:
         skulls=among(["head", "atlas", "male", "female"], FOLD_HEAD),
         necks=among(["atlas", "male", "female"], FOLD_HEAD),
         flesh=among(["female", "female", "male"], FOLD_HEAD),
-        dentitions=among(["jaws", "teeth"], FOLD_DENTITION),
+        faces=anatomy.entries("faces") if split == "train" else [],
+        dentitions=among(["jaws", "teeth", "head"], FOLD_DENTITION),
         mandibles={"train": rest, "validation": pddca[::2], "test": pddca[1::2]}[split],
     )

@@ -61,17 +61,16 @@ class Painting:
             self.hu = torch.full(canvas.grid.shape, float(self.look.bath), device=canvas.device)
             return
         tissue = anatomy.tissue_hu(person.flesh_donor, person.real_skull, person.intact)
-        located = canvas.locate(person.flesh.to_entry, tissue, surface=False)
-        assert located is not None
-        hu = canvas.read(tissue, located[1])
+        modelled = person.face is not person.flesh
+        hu = canvas.warp(anatomy.inner_tissue_hu(person.flesh_donor) if modelled else tissue, person.flesh.to_entry)
         self.hu = hu + (self.look.fat_contrast - 1) * (hu.clamp(-90, 45) - 45) * (hu > -300)
+        if modelled:
+            self._blend(canvas.whole, -1000.0, canvas.warp(anatomy.air_share(person.face.entry), person.face.to_entry))
         if not person.real_skull:
             self._blend(canvas.whole, -1000.0, (4 * (canvas.noise(3.0) - self.look.gas_threshold)).clamp_(0, 1))
             return
         jaws = anatomy.jaw_labels(person.skull.entry)
-        located = canvas.locate(person.skull.to_entry, jaws, surface=False)
-        assert located is not None
-        self.bones = canvas.read(jaws, located[1], nearest=True, padding="zeros").to(torch.uint8)
+        self.bones = canvas.warp(jaws, person.skull.to_entry, nearest=True, padding="zeros").to(torch.uint8)
         if not person.intact:
             self.bones.masked_fill_(self.bones == 2, 0)
 

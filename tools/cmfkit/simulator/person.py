@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from cmf_common.alignment import fit_similarity
 from cmf_common.landmarks import GROUPS, INDEX, MIRROR, NAMES, ON_MANDIBLE, ON_SKULL, paired, rows
+from cmf_common.volume import Volume
 from cmfkit.simulator import anatomy
 from cmfkit.simulator.deformations import bumps, draw_pose, ripples
 from cmfkit.simulator.donors import Donors
@@ -80,22 +81,31 @@ class Person:
             self.arches = {jaw: self._fit_arch(f"arches/{rng.choice(donors.dentitions)}_{jaw}", rng) for jaw in jaws}
             self.spine = self._fit_around(f"heads/{rng.choice(donors.necks)}", SKULL, rng)
         fit = self._fit_around(f"heads/{flesh}", SKULL + JAW, rng, anatomy.landmarks_mm(f"tissue/{flesh}"))
-        face = ripples(rng, (20, 0.0 if self.real_skull else 1.2 + 1.5 * excess))
-        self.flesh = Piece(f"tissue/{flesh}", lambda points_mm: face(fit.to_entry(points_mm)))
+        wrinkle = ripples(rng, (20, 0.0 if self.real_skull else 1.2 + 1.5 * excess))
+        self.flesh = self.face = Piece(f"tissue/{flesh}", lambda points_mm: wrinkle(fit.to_entry(points_mm)))
+        if build is Build.PAINTED and donors.faces and rng.random() < 0.65:
+            over = self._fit_around(REFERENCE, SKULL + JAW, rng).to_entry
+            wrinkle_face = ripples(rng, (20, 0.6 + excess))
+            self.face = Piece(str(rng.choice(donors.faces)), lambda points_mm: wrinkle_face(over(points_mm)))
         self.skull = fit if self.real_skull else self.skull
         self.mandible = fit if self.intact else self.mandible
         self.teeth = {jaw: _draw_teeth(jaw, rng) for jaw in self.arches}
-        self.nose_tip_mm = np.array([0, -20 - rng.uniform(0, 10), rng.uniform(-42, -37)]) if flesh == "female" else None
+        self.nose_tip_mm = None
+        if self.face.entry == "tissue/female":
+            self.nose_tip_mm = np.array([0, -20 - rng.uniform(0, 10), rng.uniform(-42, -37)])
+        self.jaw_landmarks_mm = anatomy.landmarks_mm(self.mandible.entry).copy()  # in the donor's frame
+        if excess and not self.intact:
+            self._move_foramina(rng.spawn(1)[0])
 
     def landmarks(self) -> tuple[np.ndarray, np.ndarray]:
         """(175, 3) positions in the scan, NaN if absent or unknown, and (175,) which are known."""
         placed, known = np.full((len(NAMES), 3), np.nan), np.ones(len(NAMES), bool)
-        face_mm = anatomy.landmarks_mm(self.flesh.entry).copy()
+        face_mm = anatomy.landmarks_mm(self.face.entry).copy()
         if self.nose_tip_mm is not None:
             face_mm[INDEX["Prn'"]] = self.nose_tip_mm + np.array([0, -7.5, 0])
-        placed[FACE] = self.flesh.placed(face_mm[FACE])
-        for piece, part in ((self.skull, SKULL), (self.mandible, JAW)):
-            placed[part] = piece.placed(anatomy.landmarks_mm(piece.entry)[part])
+        placed[FACE] = self.face.placed(face_mm[FACE])
+        placed[SKULL] = self.skull.placed(anatomy.landmarks_mm(self.skull.entry)[SKULL])
+        placed[JAW] = self.mandible.placed(self.jaw_landmarks_mm[JAW])
         known[:] = np.isfinite(placed[:, 0])
         if self.build is Build.DRY:
             placed[FACE], known[FACE] = np.nan, True
@@ -107,6 +117,13 @@ class Person:
             placed[standing] = arch.placed(anatomy.landmarks_mm(arch.entry)[standing])
             known[rows(names)] = True
         return (placed[MIRROR], known[MIRROR]) if self.mirrored else (placed, known)
+
+    def _move_foramina(self, rng: np.random.Generator) -> None:
+        """So that a mental foramen must be seen, and cannot be told from the jaw's shape alone."""
+        for row, outward in zip(rows(paired("MF")), (-1, 1), strict=True):
+            move_mm = self.excess * rng.normal(size=2).clip(-2, 2) @ [[2.5 * outward, 4, 0], [0, 0, 3]]
+            bone = anatomy.distance_mm(self.mandible.entry)
+            self.jaw_landmarks_mm[row] = _along_surface(self.jaw_landmarks_mm[row], move_mm, bone)
 
     def _fit_reference(self) -> PointMap:
         """Carries the reference head's bite under this skull's palate."""
@@ -203,3 +220,12 @@ def _teeth_under(landmark: str) -> list[int]:
     if landmark[1] == "0":
         return [anatomy.tooth_id(side, 1) for side in "LR"]
     return [anatomy.tooth_id(landmark[-1], int(landmark[1]))]
+
+
+def _along_surface(point_mm: np.ndarray, move_mm: np.ndarray, bone: Volume) -> np.ndarray:
+    """Move a point, keeping its distance from the bone's surface."""
+    level_mm, point_mm = bone.at(point_mm[None])[0], point_mm + move_mm
+    for _ in range(4):
+        here, *around = bone.at(point_mm + np.vstack([np.zeros(3), np.eye(3)]))
+        point_mm = point_mm - (here - level_mm) * (np.array(around) - here)
+    return point_mm

@@ -15,17 +15,22 @@ from cmf_common.grid import Box, Grid
 from cmf_common.scans import read_volume
 from cmf_common.volume import Volume
 from cmfkit.simulator.anatomy import TISSUE_HU, Part
+from cmfkit.simulator.person import REFERENCE
 from cmfkit.templates import heads
+from cmfkit.templates.faces import modelled_faces
 from cmfkit.templates.mandibles import canal_course, place_mandible_points, upright_frame
 from cmfkit.templates.surface_rules import Points, snap_table, surface_mm
-from cmfkit.templates.teeth import place_tooth_points, read_arch
+from cmfkit.templates.teeth import place_tooth_points, read_arch, split_arch
 
 Entry = tuple[str, Volume, Points]
 
 
-def build_library(data_dir: Path, library_dir: Path) -> None:
-    points = {}
-    for name, labels, placed in (*_heads(data_dir), *_mandibles(data_dir), *_arches(data_dir)):
+def build_library(data_dir: Path, library_dir: Path, makehuman_dir: Path | None = None) -> None:
+    points, entries = {}, [*_heads(data_dir), *_mandibles(data_dir), *_arches(data_dir)]
+    if makehuman_dir:
+        faces = modelled_faces(makehuman_dir, next(placed for name, _, placed in entries if name == REFERENCE))
+        entries += [(f"faces/{number:02}", *face) for number, face in enumerate(faces)]
+    for name, labels, placed in entries:
         path = library_dir / f"{name}.nii.gz"
         path.parent.mkdir(parents=True, exist_ok=True)
         sitk.WriteImage(labels.to_itk(), path, useCompression=True, compressionLevel=9)
@@ -48,6 +53,9 @@ def _heads(data_dir: Path) -> Iterator[Entry]:
             placed |= _canal_courses(source.mask(recipe["canal_label"]))
         yield f"heads/{person}", parts, placed
         yield _upright_mandible(person, jaw)
+        for name, (label, seeds_mm) in recipe.get("teeth", {}).items():
+            arch = split_arch(source.mask(label), name, seeds_mm)
+            yield f"arches/{person}_{name}", arch, place_tooth_points(arch, name)
         if "labels" not in recipe:
             tissue = heads.tissue_classes(source)
             skin_mm = surface_mm(Volume(TISSUE_HU[tissue.voxels] > -450, tissue.grid))

@@ -46,7 +46,7 @@ def _chin(midline: np.ndarray) -> Points:
 
 
 def _left_half(half: np.ndarray, chin: Points) -> Points:
-    condylion, gonion = farthest(half, [0.15, 0.6, 1], 1.0), farthest(half, [0, 1, -1], 0.4)
+    condylion, gonion = farthest(half, [0.15, 0.6, 1], 1.0), farthest(half, [0, 1, -1], 1.0)
     coronoid = farthest(half[(half[:, 1] < condylion[1] - 22) & (half[:, 0] > 28)], [0, -0.25, 1])
     ramus = half[half[:, 0] > 27]
     back = outline(ramus, gonion, condylion, [0, 1, 0])
@@ -64,7 +64,7 @@ def _left_half(half: np.ndarray, chin: Points) -> Points:
         "Gos": back[5],
         "Go": gonion,
         "Goi": below[3],
-        "Ag": deepest(below, [0, 0.4, -1], 0.24),
+        "Ag": deepest(below[3:12], np.cross([1, 0, 0], below[11] - below[3]), 0.28),
         "MF": snap(half, below[16] + np.array([4, -3, height_mm]), [0.5, -0.3, 0]),
     }
 

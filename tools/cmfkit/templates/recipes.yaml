@@ -6,6 +6,9 @@ head:
   turn_deg: [0, 0.7, 0.8]
   labels: {skull: [1], mandible: [2, 5], upper_crowns: [3], lower_crowns: [4]}
   canal_label: 5
+  teeth:  # each jaw's label, and a point inside each left tooth from the midline back
+    U: [3, [[3.5, 6, -61], [9.5, 8, -61], [15, 11, -61], [18.5, 17, -62], [20.5, 23, -62], [22, 30, -61], [22.5, 38, -57]]]
+    L: [4, [[2.2, 5.5, -74], [6.5, 6.5, -74], [12, 9.5, -75], [17, 14, -73], [19, 21, -72], [22, 29.5, -71], [25, 40, -67]]]
 atlas:
   file: anatomy/head_neck.nrrd
   nasion_mm: [7.5, -75, 44]

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
+from scipy.special import softmax
 
 from cmf_common.landmarks import paired
 from cmf_common.volume import Volume
@@ -44,9 +45,9 @@ def outline(points_mm: np.ndarray, start_mm: np.ndarray, end_mm: np.ndarray, out
 
 
 def deepest(outline_mm: np.ndarray, outward: ArrayLike, usual: float) -> np.ndarray:
-    """The bottom of an outline's hollow. Where it is flat, the point `usual` of the way along wins."""
+    """The bottom of an outline's hollow. Of a flat one it is the middle, drawn toward `usual` of the way along."""
     height = ndimage.gaussian_filter1d(outline_mm @ outward / np.linalg.norm(outward), 1.5, mode="nearest")
-    return outline_mm[np.argmin(height + 30 * (np.linspace(0, 1, len(height)) - usual) ** 2)]
+    return softmax(-(height + 30 * (np.linspace(0, 1, len(height)) - usual) ** 2) / 0.3) @ outline_mm
 
 
 def snap_table(table: str, person: str, points_mm: np.ndarray) -> Points:

@@ -1,4 +1,4 @@
-"""Dental arches from maps with one label a tooth, and their 34 landmarks each by rule."""
+"""Dental arches with one label a tooth, and their 34 landmarks each by rule."""
 
 from __future__ import annotations
 
@@ -8,14 +8,17 @@ from pathlib import Path
 
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
+from skimage.segmentation import watershed
 
 from cmf_common.chances import pieces
 from cmf_common.grid import Box, Grid
 from cmf_common.scans import read_volume
 from cmf_common.volume import Volume
 from cmfkit.simulator.anatomy import tooth_id
-from cmfkit.templates.surface_rules import Points, farthest
+from cmfkit.templates.heads import smooth_mask
+from cmfkit.templates.surface_rules import SIDES, Points, farthest
 
 # Each cusp's name, and which way it lies from the crown's middle: (toward the cheek, toward the midline).
 _PREMOLAR = {"BC": (1, 0), "LC": (-1, 0)}
@@ -42,8 +45,25 @@ def read_arch(path: Path, jaw: str) -> Volume:
         numbers, sizes = pieces(mask)  # the sources have stray voxels on other teeth
         if number < 6 or sizes.max() * source.grid.voxel_mm3 > 400:  # a molar's stump has no cusps
             ids[numbers == sizes.argmax()] = tooth_id("L" if quadrant == left else "R", number)
-    arch = Volume(ids, source.grid)
-    level = Volume(ids, Grid(source.grid.shape, _level_frame(place_tooth_points(arch, jaw), jaw) @ source.grid.affine))
+    return _levelled(Volume(ids, source.grid), jaw)
+
+
+def split_arch(teeth: Volume, jaw: str, seeds_mm: list[list[float]]) -> Volume:
+    """The same from one mask of all a jaw's teeth, which is cut where it is narrowest between the mirrored seeds."""
+    box = teeth.box()
+    assert box is not None
+    grid = Grid.covering(box.grown(2), 0.4)
+    mask, markers = smooth_mask(teeth, [1], grid), np.zeros(grid.shape, np.uint8)
+    depth = ndimage.gaussian_filter(ndimage.distance_transform_edt(mask), 1)
+    for side, flip in SIDES.items():
+        for number, seed_mm in enumerate(flip * seeds_mm, 1):
+            around = grid.window(Box(seed_mm, seed_mm).grown(1.2))
+            markers[around][depth[around] == depth[around].max()] = tooth_id(side, number)
+    return _levelled(Volume(watershed(-depth, markers, mask=mask).astype(np.uint8), grid), jaw)
+
+
+def _levelled(arch: Volume, jaw: str) -> Volume:
+    level = arch.moved(_level_frame(place_tooth_points(arch, jaw), jaw))
     for side in "LR":
         level = _with_second_molar(level, side)
     for side, other in ("LR", "RL"):
@@ -117,7 +137,8 @@ def _tooth_points(number: int, cloud: np.ndarray, bite: np.ndarray, axes: np.nda
     if number <= 3:
         axis = np.linalg.svd(cloud - cloud.mean(axis=0), full_matrices=False)[2][0]
         axis *= np.sign(axis @ bite)
-        tip = {"T" if number == 3 else "E": farthest(cloud, axis, 0.8)}
+        middle = np.linalg.norm(np.cross(cloud - farthest(cloud, axis, 3.0), axis), axis=1) < 1.5  # not a corner
+        tip = {"T": farthest(cloud, axis, 0.8)} if number == 3 else {"E": farthest(cloud[middle], axis, 0.8)}
         return tip | ({"R": farthest(cloud, -axis, 0.8)} if number == 1 else {})
     crown = cloud[cloud @ bite > (cloud @ bite).max() - 5]
     across = (crown - crown.mean(axis=0)) @ axes.T
