@@ -107,6 +107,15 @@ def test_a_scan_that_is_upside_down_is_refused(simulated, tmp_path, capsys):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize(("flip", "how"), [(np.s_[:, :, ::-1], "upside down"), (np.s_[:, ::-1], "back to front")])
+def test_a_field_of_the_lower_jaw_alone_is_refused_too(simulated, tmp_path, flip, how):
+    scan, canal = (read_volume(simulated / f"{name}.nii.gz") for name in ("scan", "canal"))
+    jaw = scan.cropped(scan.grid.window(canal.box().grown(np.array([15, 22, 6]))))
+    write_nifti(Volume(jaw.voxels[flip], jaw.grid), tmp_path / "flipped.nii")
+    with pytest.raises(InputError, match=f"the head is {how} against"):
+        run(tmp_path / "flipped.nii")
+
+
 def test_the_demo_sample(tmp_path):
     sample = ROOT / "samples/simulated_head.nii.gz"
     assert sample.stat().st_size < 8e6

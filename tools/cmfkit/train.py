@@ -23,7 +23,7 @@ _BONES = {Build.PAINTED: 0.6, Build.GRAFTED: 0.12, Build.INTACT: 0.18, Build.DRY
 _PAINTED_JAW = {Build.PAINTED: 0.75, Build.GRAFTED: 0.25}
 POPULATIONS = {
     "segmentation": Population(fields=_ANY, builds=_BONES, no_head_share=0.06, thickest_mm=4),
-    "bone": Population(fields=_HEADS, builds=_BONES, no_head_share=0.02, thickest_mm=4),
+    "bone": Population(fields=_ANY | {"mandible": 0.1}, builds=_BONES, no_head_share=0.03, thickest_mm=4),
     "face": Population(fields=_HEADS, builds=_BONES | {Build.DRY: 0.03}, no_head_share=0.02, thickest_mm=4),
     "close_up": Population(fields=_HEADS, builds=_BONES, thickest_mm=2.5),
     "surface": Population(fields=_ANY, builds=_BONES, thickest_mm=2),

@@ -117,7 +117,8 @@ def anywhere(field: Box, rng: np.random.Generator) -> np.ndarray:
 class LandmarkSampler:
     """Patches near a group of landmarks, or with `singly` near one of them.
 
-    The label gives each one's voxel index and whether it is known.
+    The label gives each one's voxel index and whether it is known. `overturned` of the patches are upside down or
+    back to front, and have no landmarks, so that such a scan can be told from an upright one.
     """
 
     names: Sequence[str]
@@ -126,6 +127,7 @@ class LandmarkSampler:
     spread_mm: float
     elsewhere: float = 0.06
     singly: bool = False
+    overturned: float = 0.0
 
     def __call__(self, example: Example, rng: np.random.Generator) -> Patch | None:
         labelled = example.landmarks
@@ -140,8 +142,10 @@ class LandmarkSampler:
             centre_mm = anywhere(example.field, rng)
         grid = Grid.centred(pick(centre_mm[None], self.spread_mm, rng), self.shape, self.spacing_mm)
         points_ijk = np.where(grid.contains(points_mm)[:, None], grid.to_index(points_mm), np.nan)
-        label = torch.tensor(np.column_stack([points_ijk, known]), dtype=torch.float32)
-        return {"image": example.view(grid).image[None], "label": label}
+        image, label = example.view(grid).image, torch.tensor(np.column_stack([points_ijk, known]), dtype=torch.float32)
+        if self.overturned and rng.random() < self.overturned:
+            image, label[:, :3] = image.flip([[2], [2], [2], [1], [1, 2]][rng.integers(5)]), np.nan
+        return {"image": image[None], "label": label}
 
     @staticmethod
     def _empty_place(example: Example) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -19,7 +19,8 @@ class LookCloser:
     """Moves each bone landmark to the mean of its `close_up` map times a Gaussian of `prior_mm` around its first place.
 
     One that moves over `agrees_mm`, or whose map then spreads over `sharp_mm` (root mean square), is uncertain.
-    Nothing changes if the weights have no such network, or the scan's voxels are over `coarsest_mm`.
+    If the weights have no such network, or the scan's voxels are over `coarsest_mm`, nothing moves, and it takes a
+    confidence of `alone_above` to stay found.
     """
 
     spacing_mm: float
@@ -29,12 +30,15 @@ class LookCloser:
     agrees_mm: float
     sharp_mm: float
     coarsest_mm: float
+    alone_above: float
 
     def __call__(self, data: Data) -> Data:
         case, names, landmarks = data["case"], data["bone_names"], dict(data["landmarks"])
         placed = [row for row, name in enumerate(names) if landmarks[name].position_mm]
         if not placed or "close_up" not in data["network"] or case.grid.spacing_mm.max() > self.coarsest_mm:
-            return data
+            weak = [names[row] for row in placed if landmarks[names[row]].confidence < self.alone_above]
+            landmarks |= {name: replace(landmarks[name], status=Status.UNCERTAIN) for name in weak}
+            return data | {"landmarks": landmarks}
         first_mm = np.array([landmarks[names[row]].position_mm for row in placed])
         near_mm, logits = self._maps(data, placed, first_mm)
         chances = softmax(logits - np.square(near_mm - first_mm[:, None]).sum(axis=2) / (2 * self.prior_mm**2), axis=1)

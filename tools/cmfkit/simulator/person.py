@@ -26,6 +26,7 @@ _BITE_MM = {
     "U": np.array([[0, 0.5, -69], [0, 10, -48], [-23, 23, -66.5], [23, 23, -66.5]]),
     "L": np.array([[0, 3, -68], [0, 10, -87], [-21, 21, -67.5], [21, 21, -67.5]]),
 }
+_LIPS_MM = np.array([[0, -10, -59], [0, -9, -76]])  # in the reference head
 # Points of the vault and the neck, which hold the soft tissue where there are no landmarks.
 _VAULT_MM = np.array([[0, 80, 100], [-70, 100, 30], [70, 100, 30], [0, 180, 10]], float)
 _NECK_MM = np.array([[0, 95, -90], [-45, 115, -135], [45, 115, -135], [0, 160, -110]], float)
@@ -84,9 +85,7 @@ class Person:
         wrinkle = ripples(rng, (20, 0.0 if self.real_skull else 1.2 + 1.5 * excess))
         self.flesh = self.face = Piece(f"tissue/{flesh}", lambda points_mm: wrinkle(fit.to_entry(points_mm)))
         if build is Build.PAINTED and donors.faces and rng.random() < 0.65:
-            over = self._fit_around(REFERENCE, SKULL + JAW, rng).to_entry
-            wrinkle_face = ripples(rng, (20, 0.6 + excess))
-            self.face = Piece(str(rng.choice(donors.faces)), lambda points_mm: wrinkle_face(over(points_mm)))
+            self.face = self._fit_face(donors.faces, rng)
         self.skull = fit if self.real_skull else self.skull
         self.mandible = fit if self.intact else self.mandible
         self.teeth = {jaw: _draw_teeth(jaw, rng) for jaw in self.arches}
@@ -177,6 +176,12 @@ class Person:
             return tilts(crowding(form(points_mm)))
 
         return self._piece(entry, to_entry)
+
+    def _fit_face(self, entries: list[str], rng: np.random.Generator) -> Piece:
+        """A modelled face, which lies over the reference head. Either lip may pout, or sink as it does without teeth."""
+        over = self._fit_around(REFERENCE, SKULL + JAW, rng).to_entry
+        wrinkle, lips = ripples(rng, (20, 0.6 + self.excess)), bumps(rng, _LIPS_MM, 9, [0, 3.5, 1.5])
+        return Piece(str(rng.choice(entries)), lambda points_mm: lips(wrinkle(over(points_mm))))
 
     def _fit_around(
         self, entry: str, anchors: list[int], rng: np.random.Generator, face_mm: np.ndarray | None = None
