@@ -178,7 +178,7 @@ class Person:
         return self._piece(entry, to_entry)
 
     def _fit_face(self, entries: list[str], rng: np.random.Generator) -> Piece:
-        """A modelled face, which lies over the reference head. Either lip may pout, or sink as it does without teeth."""
+        """A modelled face, which lies over the reference head. Either lip may pout, or sink as without teeth."""
         over = self._fit_around(REFERENCE, SKULL + JAW, rng).to_entry
         wrinkle, lips = ripples(rng, (20, 0.6 + self.excess)), bumps(rng, _LIPS_MM, 9, [0, 3.5, 1.5])
         return Piece(str(rng.choice(entries)), lambda points_mm: lips(wrinkle(over(points_mm))))

@@ -35,7 +35,7 @@ _DEPTHS_MM = [
     ("Go'", "Go", [14, -3, -1]),
 ]
 # Points that are defined as lying over a bone's, and in which direction on the left.
-_OVER = {
+_OVER: dict[str, tuple[str, list[float]]] = {
     "Or'": ("Or", [0, -1, 0]),
     "A'": ("A", [0, -1, -0.25]),
     "B'": ("B", [0, -1, 0]),
