@@ -13,7 +13,9 @@ _NARROWEST = 16  # a kernel with fewer channels at either end reads the image or
 class KernelMuon(torch.optim.AdamW):
     """torch's Muon for the hidden 3x3x3 kernels, which it takes only as matrices, and AdamW for the rest."""
 
-    def __init__(self, params: Iterable[torch.Tensor], lr: float, betas: tuple[float, float], weight_decay: float):
+    def __init__(
+        self, params: Iterable[torch.Tensor], lr: float, betas: tuple[float, float], weight_decay: float
+    ) -> None:
         super().__init__(params, lr, betas, weight_decay=weight_decay)
         self.kernels = [one for one in self.param_groups[0]["params"] if _is_hidden(one)]
         self.matrices = [_as_matrix(kernel.detach()) for kernel in self.kernels]
