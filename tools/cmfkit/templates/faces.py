@@ -16,7 +16,7 @@ from cmf_common.volume import Volume
 from cmfkit.simulator.anatomy import FULL_SKIN
 from cmfkit.simulator.spline import Spline
 from cmfkit.templates.makehuman import MakeHuman
-from cmfkit.templates.surface_rules import SIDES, Points, snap, snap_table, surface_mm
+from cmfkit.templates.surface_rules import SIDES, Points, flip_for, snap, snap_table, surface_mm
 
 COUNT, SPACING_MM = 20, 1.2
 FIELD = Box(np.array([-102.0, -46.0, -175.0]), np.array([102.0, 205.0, 120.0]))
@@ -79,16 +79,12 @@ def modelled_faces(folder: Path, bones: Points) -> Iterator[tuple[Volume, Points
         yield Volume(shares, flesh.grid.binned(2)), placed | _over_bones(skin_mm, bones)
 
 
-def _flip(name: str) -> np.ndarray:
-    return SIDES["R" if name.endswith("-R") else "L"]
-
-
 def _draw_goals(bones: Points, rng: np.random.Generator) -> Points:
     goals, stoutness = {}, rng.uniform(0.8, 1.45)
     for skin, bone, step_mm in _DEPTHS_MM:
         scale = stoutness ** (2.2 if bone in ("Go", "Zy") else 1) * rng.uniform(0.88, 1.12)
         for name, under in zip(paired(skin), paired(bone), strict=True):
-            goals[name] = bones[under] + scale * _flip(name) * step_mm
+            goals[name] = bones[under] + scale * flip_for(name) * step_mm
     goals["StmU'"] = (bones["A"] + bones["B"]) / 2 + rng.normal([0, -13, 1], [0, 1.5, 1.5])
     goals["C'"] = goals["Me'"] + rng.uniform([0, 25, -13], [0, 48, 0])
     return goals
@@ -117,7 +113,7 @@ def _over_bones(skin_mm: np.ndarray, bones: Points) -> Points:
     placed = {}
     for skin, (bone, toward) in _OVER.items():
         for name, under in zip(paired(skin), paired(bone), strict=True):
-            ray = _flip(name) * toward / np.linalg.norm(toward)
+            ray = flip_for(name) * toward / np.linalg.norm(toward)
             offsets_mm = skin_mm - bones[under]
             on_ray = (np.linalg.norm(np.cross(offsets_mm, ray), axis=1) < 0.8) & (offsets_mm @ ray > 0)
             placed[name] = skin_mm[on_ray][(offsets_mm[on_ray] @ ray).argmin()]

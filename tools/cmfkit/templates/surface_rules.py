@@ -17,6 +17,11 @@ Points = dict[str, np.ndarray]
 SIDES = {"L": np.array([1.0, 1.0, 1.0]), "R": np.array([-1.0, 1.0, 1.0])}
 
 
+def flip_for(name: str) -> np.ndarray:
+    """What carries a position or direction on the left to that landmark's side."""
+    return SIDES["R" if name.endswith("-R") else "L"]
+
+
 def surface_mm(mask: Volume) -> np.ndarray:
     return Volume(mask.voxels & ~ndimage.binary_erosion(mask.voxels, border_value=1), mask.grid).points_mm()
 
@@ -55,7 +60,7 @@ def snap_table(table: str, person: str, points_mm: np.ndarray) -> Points:
     placed = {}
     for row in csv.DictReader(Path(__file__).with_name(table).read_text("utf-8").splitlines()):
         for name in paired(row["name"]) if row.get(person) else []:
-            flip = SIDES["R" if name.endswith("-R") else "L"]
+            flip = flip_for(name)
             seed_mm = np.array(row[person].split(), float) * flip
             cloud = points_mm if seed_mm[0] else points_mm[np.abs(points_mm[:, 0]) < 1.5]
             stay = row["toward"] == "stay"
