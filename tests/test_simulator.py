@@ -53,7 +53,7 @@ def test_labels_landmarks_and_tracings_agree(seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_modelled_faces_landmarks_lie_on_its_skin(seed):
-    example = next(one for one in map(HEADS.__getitem__, range(10 * seed, 99)) if one.person.face.entry[:5] == "faces")
+    example = next(one for one in map(HEADS.__getitem__, range(10 * seed, 99)) if one.person.modelled_face)
     points = example.landmarks_mm[rows(GROUPS["face"])]
     points = points[np.isfinite(points[:, 0])]
     grid = Grid.covering(Box.around(points).grown(6), 1.2)

@@ -60,11 +60,13 @@ class Painting:
         if person.build is Build.DRY:
             self.hu = torch.full(canvas.grid.shape, float(self.look.bath), device=canvas.device)
             return
-        tissue = anatomy.tissue_hu(person.flesh_donor, person.real_skull, person.intact)
-        modelled = person.face is not person.flesh
-        hu = canvas.warp(anatomy.inner_tissue_hu(person.flesh_donor) if modelled else tissue, person.flesh.to_entry)
+        if person.modelled_face:
+            tissue = anatomy.inner_tissue_hu(person.flesh_donor)
+        else:
+            tissue = anatomy.tissue_hu(person.flesh_donor, person.real_skull, person.intact)
+        hu = canvas.warp(tissue, person.flesh.to_entry)
         self.hu = hu + (self.look.fat_contrast - 1) * (hu.clamp(-90, 45) - 45) * (hu > -300)
-        if modelled:
+        if person.modelled_face:
             self._blend(canvas.whole, -1000.0, canvas.warp(anatomy.air_share(person.face.entry), person.face.to_entry))
         if not person.real_skull:
             self._blend(canvas.whole, -1000.0, (4 * (canvas.noise(3.0) - self.look.gas_threshold)).clamp_(0, 1))

@@ -84,7 +84,8 @@ class Person:
         fit = self._fit_around(f"heads/{flesh}", SKULL + JAW, rng, anatomy.landmarks_mm(f"tissue/{flesh}"))
         wrinkle = ripples(rng, (20, 0.0 if self.real_skull else 1.2 + 1.5 * excess))
         self.flesh = self.face = Piece(f"tissue/{flesh}", lambda points_mm: wrinkle(fit.to_entry(points_mm)))
-        if build is Build.PAINTED and donors.faces and rng.random() < 0.65:
+        self.modelled_face = build is Build.PAINTED and bool(donors.faces) and rng.random() < 0.65
+        if self.modelled_face:
             self.face = self._fit_face(donors.faces, rng)
         self.skull = fit if self.real_skull else self.skull
         self.mandible = fit if self.intact else self.mandible

@@ -24,7 +24,7 @@ def draw_rods(person: Person, landmarks_mm: np.ndarray, rng: np.random.Generator
     if person.build is Build.DRY:
         return []
     rods = []
-    if rng.random() < 0.75 and person.face is person.flesh:  # the donors' scans end at the neck
+    if rng.random() < 0.75 and not person.modelled_face:  # the donors' scans end at the neck
         neck_mm = person.flesh.placed(np.array([[0, 98, -115], [0, 102, -140.0]]))
         rods.append(Rod(neck_mm + np.outer([0, 6], neck_mm[1] - neck_mm[0]), rng.uniform(48, 62), 20, only_in_air=True))
     if person.nose_tip_mm is not None:  # the donor's was cut off by the field of view
@@ -32,7 +32,7 @@ def draw_rods(person: Person, landmarks_mm: np.ndarray, rng: np.random.Generator
     if rng.random() < 0.7:  # the donors are cadavers, with blocked noses and throats
         for offset in rng.normal([[-5, 6, 8], [5, 6, 8], [-4, 8, 20], [4, 8, 20]], 1.5):
             rods.append(Rod(np.array([ans, pns]) + offset, rng.uniform(1.5, 4), -1000))
-        if person.face is not person.flesh:  # a modelled face's nostrils are blind
+        if person.modelled_face:  # a modelled face's nostrils are blind
             nostrils = (landmarks_mm[rows(paired("Nt'"))] + landmarks_mm[rows(paired("Nb'"))]) / 2 + [0, 1, 3]
             rods += [Rod(np.array([at, ans + (at - ans) * [0.6, 0, 0] + [0, 6, 10]]), 2.8, -1000) for at in nostrils]
         throat = 0.45 * pns + 0.55 * basion
