@@ -10,6 +10,7 @@ from monai.losses import DiceLoss
 from monai.losses import FocalLoss as MonaiFocalLoss
 from torch import nn
 
+from cmf_common.blocks import SECOND_LOOKS
 from cmf_common.configs import config_files
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid
@@ -52,7 +53,7 @@ def test_the_parameter_counts(bundle, count, config):
 
 @pytest.mark.parametrize(
     ("bundle", "stage", "overlays", "settings"),
-    [(bundle, stage, [], {}) for bundle in STAGES for stage in STAGES[bundle] if stage != "close_up"]
+    [(bundle, stage, [], {}) for bundle in STAGES for stage in STAGES[bundle] if stage not in SECOND_LOOKS]
     + [("ian_segmentation", "canal", [f"table2_row{row}.json"], {}) for row in (1, 3)]
     + [("skull_coarse_jsd", "segmentation", [], {"backbone": "vnet"})],
 )

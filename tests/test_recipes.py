@@ -47,6 +47,7 @@ def test_the_canal_papers_recipe_and_tables(maxillo, tmp_path, read_in_training)
 def test_the_canal_recipe_fine_tunes_the_shipped_weights(maxillo, tmp_path, read_in_training):
     assert cmfkit("train", "ian", "--dataset-dir", maxillo, "-o", tmp_path, *short(1, 2)) == 0
     assert read_in_training == {"P0", "P1", "P3"}
+    assert len(list(tmp_path.glob("*/straightened/weights.pt"))) == 2
     assert (tmp_path / "ian_segmentation/test/ian_segmentation_summary.csv").exists()
     assert cmfkit("run", tmp_path / "data/P2/scan.nii", "-o", tmp_path / "out", "--weights", tmp_path) == 0
     used = json.loads((tmp_path / "out/scan/summary.json").read_text())["stages"]["ian_segmentation"]

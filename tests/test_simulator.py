@@ -62,6 +62,15 @@ def test_a_modelled_faces_landmarks_lie_on_its_skin(seed):
     assert len(points) > 35 and np.percentile(np.maximum(*gaps), 85) < 2
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_skin_over_a_bones_point_lies_straight_out_from_it(seed):
+    at = dict(zip(NAMES, HEADS[seed].person.landmarks()[0], strict=True))
+    ways = np.array([at[f"Or'-{side}"] - at[f"Or-{side}"] for side in "LR"] + [at["B'"] - at["B"]])
+    ways /= np.linalg.norm(ways, axis=1, keepdims=True)
+    assert np.ptp(ways, axis=0).max() < 1e-6 and ways[0, 1] < -0.7
+    assert at["Go'-R"][0] < at["Go-R"][0] < at["Go-L"][0] < at["Go'-L"][0] and at["Me'"][2] < at["Me"][2]
+
+
 def test_no_modelled_face_is_scored_on():
     assert donors_of("train").faces and not any(donors_of(split).faces for split in SPLITS[1:])
 

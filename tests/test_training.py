@@ -48,8 +48,9 @@ def test_each_stage_fine_tunes_its_own_part_into_a_usable_model(dataset, tmp_pat
     shipped, tuned = weights(ROOT / f"bundles/{bundle}/models/model.pt"), weights(tmp_path / "model.pt")
     changed = {key.split(".")[0] for key in tuned if not torch.equal(shipped[key], tuned[key])}
     dropped = {key.split(".")[0] for key in shipped.keys() - tuned.keys()}
-    assert dropped == ({"close_up"} if stage == "bone" else set())  # it would undo what the bone stage has learnt
-    assert changed == {stage} if len(STAGES[bundle]) > 1 else "trunk" in changed
+    undoing = {"bone": {"close_up"}, "canal": {"straightened"}, "expansion": {"straightened"}}  # what was learnt
+    assert dropped == undoing.get(stage, set())
+    assert "trunk" in changed if stage in ("teeth", "canal", "expansion") else changed == {stage}
     load_runner(bundle, weights=str(tmp_path / "model.pt"))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -10,6 +10,9 @@ from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from cmf_common.grid import Box, Grid
+
+# Optional networks of a bundle, which look again at what another found, and so take another image.
+SECOND_LOOKS = ("close_up", "straightened")
 
 
 class ConvBlock(nn.Sequential):
@@ -136,11 +139,15 @@ class CloseUpNet(HeatmapNet):
 class Networks(nn.ModuleDict):
     """A bundle's networks, which it runs one by one. MONAI's checks and exporters need them as one."""
 
+    def __init__(self, modules: Mapping[str, nn.Module]) -> None:
+        super().__init__(modules)
+        self.left_out = list(SECOND_LOOKS)  # TorchScript reads no globals
+
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         """Their outputs' channels in turn, at the input's size: a heatmap's cells are repeated."""
         outputs = []
         for name, network in self.items():
-            if name != "close_up":  # which takes another image
+            if name not in self.left_out:
                 outputs.append(nn.functional.interpolate(network(image), image.shape[2:]))
         return torch.cat(outputs, dim=1)
 

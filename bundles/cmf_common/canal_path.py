@@ -17,7 +17,7 @@ from cmf_common.landmarks import Status
 from cmf_common.markups import write_curves
 from cmf_common.sides import Side
 from cmf_common.tracings import centreline_file
-from cmf_common.tubes import arc_lengths_mm, draw_tube, evenly, runs
+from cmf_common.tubes import arc_lengths_mm, draw_tube, evenly, long_axis, runs
 from cmf_common.volume import Volume
 
 # Each reason to doubt a canal, and the points of its line that it holds for; True is all of them.
@@ -122,9 +122,7 @@ class PathFinder:
 
 def _ends(chain_mm: np.ndarray, chance: Volume) -> np.ndarray:
     """The chain's two tips, front first. They are found along the chain, which turns back at the mental foramen."""
-    centred = chain_mm - chain_mm.mean(axis=0)
-    axis = np.linalg.svd(centred, full_matrices=False)[2][0]
-    along_mm = centred @ axis * np.sign(axis[1] + axis[2] or 1)
+    along_mm = chain_mm @ long_axis(chain_mm)
     return np.array(
         [_tip(chain_mm[way > way.max() - 12], way[way > way.max() - 12], chance) for way in (-along_mm, along_mm)]
     )

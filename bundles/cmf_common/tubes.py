@@ -23,6 +23,12 @@ def evenly(line_mm: np.ndarray, step_mm: float) -> np.ndarray:
     return np.column_stack([np.interp(steps, arc_mm, axis) for axis in line_mm.T])
 
 
+def long_axis(points_mm: np.ndarray) -> np.ndarray:
+    """The unit vector along which a canal's points spread most, pointing back and up."""
+    axis = np.linalg.eigh(np.cov(points_mm.T, bias=True))[1][:, -1]
+    return axis * np.sign(axis[1] + axis[2] or 1)
+
+
 def runs(marked: np.ndarray) -> list[slice]:
     """Each unbroken stretch of a line's marked points."""
     return [run for (run,) in ndimage.find_objects(ndimage.label(marked)[0])]

@@ -10,7 +10,7 @@ STAGES = {
     "skull_coarse_jsd": ("segmentation", "bone", "face", "close_up"),
     "bone_refinement": ("surface", "thin_bone"),
     "tooth_landmarks": ("teeth",),
-    "ian_segmentation": ("canal",),
-    "deep_label_expansion": ("expansion",),
+    "ian_segmentation": ("canal", "straightened"),
+    "deep_label_expansion": ("expansion", "straightened"),
 }
 ALL_BUNDLES = (*STAGES, "circle_expansion")

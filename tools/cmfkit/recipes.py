@@ -48,7 +48,9 @@ def _datalist(training: Training) -> DataList:
 
 
 def train_expansion(training: Training) -> Path:
-    (run := training.into(EXPANSION)).run_stage(EXPANSION, "expansion")
+    run = training.into(EXPANSION)
+    for stage in run.stages(EXPANSION):
+        run.run_stage(EXPANSION, stage)
     return run.output / "model.pt"
 
 
@@ -77,7 +79,7 @@ def train_ian(training: Training, folder: str = CANAL) -> list[Row]:
             _expand(splits[split], kind, expansion, training)
     run = training.into(folder)
     own = {"pretraining_labels": labels["sparse"], "expanded_dir": as_setting(training.output / "expanded")}
-    for stage in ("pretraining", "canal") if labels["sparse"] else ("canal",):
+    for stage in ["pretraining"] * bool(labels["sparse"]) + run.stages(CANAL):
         run.run_stage(CANAL, stage, own)
     if not any(entry.canal for entry in splits["test"]):
         return []

@@ -29,8 +29,9 @@ POPULATIONS = {
     "surface": Population(fields=_ANY, builds=_BONES, thickest_mm=2),
     "thin_bone": Population(fields={"head": 0.7, "face": 0.3}, builds=_BONES, thickest_mm=2),
     "teeth": Population(fields=_JAWS | {"maxilla": 0.05}, builds=_BONES | {Build.INTACT: 0.02}, thickest_mm=2),
-    "canal": Population(fields=_JAWS, builds=_PAINTED_JAW, thickest_mm=1.4),
-    "expansion": Population(fields=_JAWS, builds=_PAINTED_JAW, thickest_mm=1.4),
+    **dict.fromkeys(
+        ("canal", "straightened", "expansion"), Population(fields=_JAWS, builds=_PAINTED_JAW, thickest_mm=1.4)
+    ),
 }
 
 

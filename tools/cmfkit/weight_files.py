@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from cmf_common.blocks import SECOND_LOOKS
 from cmf_common.errors import InputError
 from cmf_common.notes import NOTES_KEY, Notes
 from cmf_common.padunet import PadUNet
 from cmf_common.readers.archives import unzipped
-from cmf_common.weights import load_state, part_of, read_weights, save_weights
+from cmf_common.weights import load_state, read_weights, save_weights
 from cmfkit.bundles import ALL_BUNDLES, BUNDLES_DIR, STAGES
 
 logger = logging.getLogger("cmfkit")
@@ -62,8 +63,8 @@ def roots_by_bundle(roots: Iterable[Path]) -> dict[str, Path]:
 
 def _bundle_of(file: Path) -> str:
     def shapes(state: dict[str, Any]) -> dict[str, Any]:
-        optional = {f"close_up.{key}" for key in part_of(state, "close_up")}
-        return {key: getattr(value, "shape", None) for key, value in state.items() if key not in optional}
+        needed = (key for key in state if str(key).partition(".")[0] not in SECOND_LOOKS)
+        return {key: getattr(state[key], "shape", None) for key in needed}
 
     state = read_weights(file)
     for bundle in STAGES:

@@ -32,6 +32,7 @@ class PlanRefinement:
     """Voxels over `native_above_mm` are refined at their own size, and those over `coarsest_mm` not at all.
 
     A voxel's size is the side of a cube of its volume. Each tile is trimmed to the coarse bone in it.
+    A thin-bone crop is a cube around its landmark, and `thin_lower_mm` more below, where the sinus's wall goes on.
     """
 
     spacing_mm: float
@@ -41,6 +42,7 @@ class PlanRefinement:
     tile: int
     thin_centres: list[str]
     thin_size_mm: float
+    thin_lower_mm: float = 0.0
 
     def __call__(self, data: Data) -> Data:
         case = data["case"]
@@ -56,7 +58,8 @@ class PlanRefinement:
         spacing_mm = round(voxel_mm, 2) if voxel_mm > self.native_above_mm else self.spacing_mm
         grid = Grid.covering(box.grown(self.margin_mm).within(case.grid.box), spacing_mm)
         centres_mm = positions(case.results.landmarks() or {})[rows(self.thin_centres)]
-        crops = [grid.window(Box(at, at).grown(self.thin_size_mm / 2)) for at in centres_mm if grid.contains(at)]
+        boxes = [Box(at - [0, 0, self.thin_lower_mm], at) for at in centres_mm if grid.contains(at)]
+        crops = [grid.window(box.grown(self.thin_size_mm / 2)) for box in boxes]
         return data | {"image": Plan(case.scan, coarse, grid, self._tiles(grid, likely), crops)}
 
     def _tiles(self, grid: Grid, likely: Volume) -> list[Window]:

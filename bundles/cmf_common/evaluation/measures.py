@@ -9,7 +9,7 @@ import torch
 from monai.metrics import compute_confusion_matrix_metric, get_mask_edges
 from scipy.spatial import KDTree
 
-from cmf_common.tubes import means_by_key
+from cmf_common.tubes import long_axis, means_by_key
 from cmf_common.volume import Volume, occupied_window
 
 SURFACE_TOLERANCE_MM = 1.0
@@ -49,7 +49,7 @@ def _surface_measures(found: Volume, true: Volume) -> dict[str, float]:
 def _centreline_measures(found: Volume, true: Volume) -> dict[str, float]:
     """A centreline is the centroid of each thin slab across the true canal's long axis. Gaps run both ways."""
     true_mm, slab_mm = true.points_mm(), float(true.grid.spacing_mm.max())
-    axis = np.linalg.eigh(np.cov(true_mm.T, bias=True))[1][:, -1]
+    axis = long_axis(true_mm)
     gaps_mm = np.concatenate(
         _gaps_mm(
             *(means_by_key(at, np.round((at - true_mm[0]) @ axis / slab_mm)) for at in (found.points_mm(), true_mm))

@@ -40,8 +40,8 @@ class Example(Protocol):
     def bone_points_mm(self, label: int) -> np.ndarray:
         """(n, 3) points spread over the midface (1) or mandible (2); none if it is not in view."""
 
-    def canal_points_mm(self) -> np.ndarray:
-        """(n, 3) points spread along both canals."""
+    def canal_points_mm(self, side: int | None = None) -> np.ndarray:
+        """(n, 3) points spread along one side's canal, or both."""
 
     def tracings_mm(self) -> list[np.ndarray]:
         """A radiologist's lines along the canals' roofs, (n, 3) each."""

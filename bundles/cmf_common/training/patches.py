@@ -17,7 +17,8 @@ from cmf_common.training.example import Example
 from cmf_common.training.submitted import as_examples
 
 Patch = dict[str, Any]
-Sampler = Callable[[Example, np.random.Generator], Patch | None]
+Draft = Callable[[np.random.Generator], Patch]  # gives another patch each time that it is shown
+Sampler = Callable[[Example, np.random.Generator], Patch | Draft | None]
 _POOLED = 32  # patches that each step chooses among
 
 
@@ -51,7 +52,7 @@ class Patches(Dataset):
         self.rng = np.random.default_rng([self.seed, epoch, rank])
         self.epoch, self.rank, self.drawn = epoch, rank, 0
         self.forget_before(epoch)
-        self.pool: list[Patch] = []
+        self.pool: list[Patch | Draft] = []
         self.batch: list[Patch] = []
 
     def forget_before(self, epoch: int) -> None:
@@ -74,9 +75,10 @@ class Patches(Dataset):
     def _take(self, index: int) -> Patch:
         while len(self.pool) < min(self.count - index, _POOLED * self.reuse):
             self.pool += self._next_drawn() * self.reuse
-        return self.pool.pop(self.rng.integers(len(self.pool)))
+        drawn = self.pool.pop(self.rng.integers(len(self.pool)))
+        return drawn(self.rng) if callable(drawn) else drawn
 
-    def _next_drawn(self) -> list[Patch]:
+    def _next_drawn(self) -> list[Patch | Draft]:
         number, self.drawn = self.drawn, self.drawn + 1
         if not self._workers:
             return self._draw(self.epoch, number)
@@ -88,13 +90,13 @@ class Patches(Dataset):
                 self._ahead[key] = self._workers.submit(self._draw, *key)
         return self._ahead.pop(coming[0]).result()
 
-    def _draw(self, epoch: int, number: int) -> list[Patch]:
+    def _draw(self, epoch: int, number: int) -> list[Patch | Draft]:
         rng = np.random.default_rng([self.seed, epoch, self.rank, number + 1])
         for _ in range(200):
             example = self.data[int(rng.integers(len(self.data)))]
             example = self.augment(example, rng) if self.augment else example
             if patches := [patch for _ in range(self.per_example) if (patch := self.sampler(example, rng))]:
-                return [{key: value.cpu() for key, value in patch.items()} for patch in patches]
+                return [one if callable(one) else {key: value.cpu() for key, value in one.items()} for one in patches]
         raise InputError("none of 200 cases drawn has the labels that this stage learns from")
 
 

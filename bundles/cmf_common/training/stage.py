@@ -38,7 +38,7 @@ def settings_of(stage: str, stages: dict[str, dict[str, Any]]) -> dict[str, Any]
 
 @dataclass
 class Stage:
-    """Trains the part `name` of a bundle's network, or all of it if it has no parts.
+    """Trains the part `trains` or else `name` of a bundle's network, or all of it if it has no parts.
 
     `output_dir/<name>/` gets `checkpoint.pt`, TensorBoard's curves, and at the end `weights.pt`. If `final`,
     `output_dir/model.pt` follows once every part has trained weights, from there or from `initial_weights`.
@@ -46,7 +46,8 @@ class Stage:
     layers of its entry in `transfer_from`, a stage or a file.
 
     A part that `refines` another is optional. `model.pt` lacks it if it is untrained, or if only that other was trained
-    here: it would pull the results back toward its own labels.
+    here: it would pull the results back toward its own labels. If `initial_weights` lack it, it starts from the
+    `shipped` weights, or without those as a copy of that other.
     """
 
     network: nn.Module
@@ -57,6 +58,8 @@ class Stage:
     notes: Notes = field(default_factory=Notes)
     transfer_from: dict[str, str] = field(default_factory=dict)
     refines: dict[str, str] = field(default_factory=dict)
+    shipped: str | None = None
+    trains: str | None = None
     continues: str | None = None
     final: bool = True
 
@@ -71,12 +74,12 @@ class Stage:
         )
         if self.result.exists() and not own:
             raise InputError(f"{self.result}: training would overwrite it; give another output folder")
-        self.parts = (
-            dict(self.network.items()) if isinstance(self.network, nn.ModuleDict) else {self.name: self.network}
-        )
-        if self.name not in self.parts:
+        name = self.trains or self.name
+        self.parts = dict(self.network.items()) if isinstance(self.network, nn.ModuleDict) else {name: self.network}
+        if name not in self.parts:
             raise InputError(f"the data has no {self.name} landmarks to train on")
-        self.part, self.untrained = self.parts[self.name], set(self.parts)
+        self.part, self.untrained = self.parts[name], set(self.parts)
+        self.refines = {name: other for name, other in self.refines.items() if name in self.parts}
         self.start = self._load_start()
         self.part.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
@@ -107,7 +110,8 @@ class Stage:
         if self.continues:
             load_weights(self.part, path := self._weights_path(self.continues))
         elif self.initial_weights:
-            self.untrained = load_initial(self.network, path := Path(self.initial_weights), self.notes, self.refines)
+            path = Path(self.initial_weights)
+            self.untrained = load_initial(self.network, path, self.notes, self.refines, self.shipped)
         elif source := self.transfer_from.get(self.name):
             transfer(self.part, path := self._weights_path(source) if source in self.parts else Path(source))
         else:
@@ -189,6 +193,6 @@ class Stage:
         if self.untrained <= trained | left_out:
             for name in trained:
                 load_weights(self.parts[name], self._weights_path(name))
-            kept = nn.ModuleDict({name: part for name, part in self.parts.items() if name not in left_out})
-            save_weights(kept if left_out else self.network, self.result, self.notes)
+            kept = {name: part for name, part in self.parts.items() if name not in left_out}
+            save_weights(type(self.network)(kept) if left_out else self.network, self.result, self.notes)
             offer(self.result)

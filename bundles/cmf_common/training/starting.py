@@ -16,16 +16,25 @@ _MAPS = [("bone", "bone.maps"), ("bone", "close_up.maps"), ("face", "face.maps")
 _STAGES = {"bone": "bone", "face": "face", "tooth": "teeth"}
 
 
-def load_initial(network: nn.Module, path: Path, wanted: Notes, stand_ins: dict[str, str]) -> set[str]:
-    """Load a whole `model.pt`, keeping each landmark's map by its name, and copying a missing part from its stand-in.
+def load_initial(
+    network: nn.Module, path: Path, wanted: Notes, stand_ins: dict[str, str], shipped: str | None
+) -> set[str]:
+    """Load a whole `model.pt`, keeping each landmark's map by its name.
 
+    A missing part is copied from the `shipped` weights, if given, or else from its stand-in.
     Returns the stages that must still be trained: those, and any with new landmarks.
     """
     state, fresh = read_weights(path), network.state_dict()
     had = Notes.of(state, path)
     had.require_config(wanted, path)
-    untrained = {name for name in stand_ins if part_of(fresh, name) and not part_of(state, name)}
-    state |= {f"{name}.{key}": value for name in untrained for key, value in part_of(state, stand_ins[name]).items()}
+    untrained = {name for name in stand_ins if not part_of(state, name)}
+    for name in untrained:
+        source = (
+            (part_of(read_weights(Path(shipped)), name) or part_of(fresh, name))
+            if shipped
+            else part_of(state, stand_ins[name])
+        )
+        state |= {f"{name}.{key}": value for key, value in source.items()}
     for group, layer in _MAPS:
         old, new = had.landmarks.names(group), wanted.landmarks.names(group)
         if old != new and wanted.overlays:

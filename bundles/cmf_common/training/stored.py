@@ -41,8 +41,8 @@ class LabelledScan:
     def bone_points_mm(self, label: int) -> np.ndarray:
         return self.bone_points[label]
 
-    def canal_points_mm(self) -> np.ndarray:
-        return np.vstack(list(self.canal_points.values()))
+    def canal_points_mm(self, side: int | None = None) -> np.ndarray:
+        return self.canal_points[side] if side else np.vstack(list(self.canal_points.values()))
 
     def tracings_mm(self) -> list[np.ndarray]:
         return self.lines_mm

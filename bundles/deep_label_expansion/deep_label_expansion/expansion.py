@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from cmf_common.canal_path import CanalPath, Doubts, PathFinder, resolution_doub
 from cmf_common.grid import Grid
 from cmf_common.inferer import Inferer
 from cmf_common.runner import Data
+from cmf_common.second_look import FirstLook, LookAlong
 from cmf_common.sides import Side
 from cmf_common.tubes import arc_lengths_mm, draw_tube
 from cmf_common.volume import Volume
@@ -37,7 +39,8 @@ class CropAroundTracing:
 
 
 class ExpandEachSide(Inferer):
-    def predict(self, crops: dict[Side, tuple[torch.Tensor, ...]], network: nn.Module) -> dict[Side, np.ndarray]:
+    def predict(self, crops: dict[Side, tuple[torch.Tensor, ...]], networks: nn.ModuleDict) -> dict[Side, np.ndarray]:
+        network = networks["expansion"]
         logits = {
             side: network(*(part[None].to(device_of(network)) for part in crop))[0] for side, crop in crops.items()
         }
@@ -49,6 +52,7 @@ class DecodeAlongTracing:
     """Keeps the canal within `reach_mm` of the tracing, and doubts one that leaves part of the tracing bare."""
 
     finder: PathFinder
+    look: LookAlong
     reach_mm: float
     sharp_below_mm: float
 
@@ -59,9 +63,11 @@ class DecodeAlongTracing:
             near = Volume.empty(data["grids"][side])
             draw_tube(near, case.tracing[side], self.reach_mm)
             doubts[side] = {"the scan shows no canal along the tracing": True}
-            if path := self.finder(Volume(chance, near.grid), near.voxels > 0):
-                paths[side] = path
-                doubts[side] = self._bare(path, case.tracing[side]) | resolution_doubts(case, path, self.sharp_below_mm)
+            first = FirstLook(side, data["image"][side][0], Volume(chance, near.grid), near.voxels > 0)
+            path, disputed = self.look(data["network"], first, partial(self.finder, allowed=first.allowed))
+            if path:
+                paths[side], coarse = path, resolution_doubts(case, path, self.sharp_below_mm)
+                doubts[side] = self._bare(path, case.tracing[side]) | coarse | disputed
         store_canals(case, paths, doubts)
         return data
 

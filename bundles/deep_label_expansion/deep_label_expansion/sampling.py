@@ -7,11 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.spatial.distance import cdist
 
 from cmf_common.blocks import corners_in
 from cmf_common.grid import Grid
 from cmf_common.training.example import Example, either_canal
 from cmf_common.training.patches import Patch, pick
+from cmf_common.training.straight_sampling import StraightSampler
 from cmf_common.tubes import evenly
 from deep_label_expansion.tracing_channel import tracing_channel, tracing_frame
 
@@ -34,3 +36,9 @@ class TracedSampler:
         view = example.view(grid)
         image = torch.stack([view.image, tracing_channel([line_mm], grid).to(view.image.device)])
         return {"image": image, "label": either_canal(view.canal), "corners": corners_in(tracing_frame(line_mm), grid)}
+
+
+class TracedStraightSampler(StraightSampler):
+    def more_channels(self, example: Example, grid: Grid, canal_mm: np.ndarray) -> list[torch.Tensor] | None:
+        beside = [line_mm for line_mm in example.tracings_mm() if cdist(line_mm, canal_mm).min() < 5]
+        return [tracing_channel(beside, grid)] if beside else None

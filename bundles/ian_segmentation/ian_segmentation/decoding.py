@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from cmf_common.canal_path import CanalPath, Doubts, PathFinder, store_canals
 from cmf_common.landmarks import INDEX, positions
 from cmf_common.runner import Data
+from cmf_common.second_look import FirstLook, LookAlong
 from cmf_common.sides import Side, side_by_course
 from cmf_common.volume import Volume
 from ian_segmentation.trust import CanalChecks
@@ -19,6 +21,7 @@ class DecodeCanals:
     """A path that is short, or that runs as the other side's canal does, is dropped; a doubtful one is `uncertain`."""
 
     finder: PathFinder
+    look: LookAlong
     shortest_mm: float
     runs_on_mm: float
     checks: CanalChecks
@@ -28,17 +31,18 @@ class DecodeCanals:
         doubts: dict[Side, Doubts] = {side: {data.get("skipped", "no canal was seen"): True} for side in Side}
         bones = None if data["pred"] is None else data["case"].results.volume("bones.nii.gz")
         for side, chance in zip(Side, [] if data["pred"] is None else data["pred"], strict=False):
-            path = self._path(data, Volume(chance, data["grid"]), bones, side)
+            first = FirstLook(side, data["image"][0][None], Volume(chance, data["grid"]), data["allowed"])
+            path, disputed = self.look(data["network"], first, partial(self._path, data, bones, side))
             if path is None or path.length_mm < self.shortest_mm:
                 continue
             if side_by_course(path.line_mm) not in (side, None):
                 doubts[side] = {"what was seen does not run as this side's canal does; check the orientation": True}
                 continue
-            paths[side], doubts[side] = path, self.checks(data["case"], bones, path, side)
+            paths[side], doubts[side] = path, self.checks(data["case"], bones, path, side) | disputed
         store_canals(data["case"], paths, doubts)
         return data
 
-    def _path(self, data: Data, chance: Volume, bones: Volume | None, side: Side) -> CanalPath | None:
+    def _path(self, data: Data, bones: Volume | None, side: Side, chance: Volume) -> CanalPath | None:
         """The mental foramen's landmark anchors a path that stops short of it, or runs on toward the chin."""
         path, case = self.finder(chance, data["allowed"]), data["case"]
         foramen_mm = positions(case.results.landmarks() or {})[INDEX[f"MF-{side.name[0]}"]]

@@ -18,7 +18,8 @@ class CanalInferer(Inferer):
 
     mirror: bool
 
-    def predict(self, crop: tuple[torch.Tensor, torch.Tensor], network: nn.Module) -> np.ndarray:
+    def predict(self, crop: tuple[torch.Tensor, torch.Tensor], networks: nn.ModuleDict) -> np.ndarray:
+        network = networks["canal"]
         image, corners = (part.to(device_of(network)) for part in crop)
         logits = network(image[None, None], corners[None])[0].contiguous()
         if self.mirror:

@@ -19,6 +19,7 @@ from cmf_common.volume import Volume
 
 LIBRARY_DIR = Path(__file__).with_name("library")
 TISSUE_HU = np.array([-1000, -700, -400, -200, -85, 45, 160, 280, 430, 620, 850, 1150, 1500, 2000, 2900], np.float32)
+SKIN_HU = -450
 FULL_SKIN = 4  # a modelled face's value in a voxel that is all flesh
 
 
@@ -105,8 +106,10 @@ def inner_tissue_hu(person: str) -> Volume:
 
 @cache
 def air_share(entry: str) -> Volume:
-    """How much of each voxel lies outside a modelled face."""
+    """How much of each voxel lies outside a face."""
     flesh = read_volume(LIBRARY_DIR / f"{entry}.nii.gz")
+    if entry.startswith("tissue/"):
+        return Volume(TISSUE_HU[flesh.voxels] < SKIN_HU, flesh.grid)
     return Volume(1 - flesh.voxels / np.float32(FULL_SKIN), flesh.grid)
 
 

@@ -33,9 +33,11 @@ def ripples(rng: np.random.Generator, *scales: tuple[float, float]) -> PointMap:
     return lambda points_mm: points_mm + np.sin((points_mm @ waves.T + phases).astype(np.float32)) @ sizes
 
 
-def bumps(rng: np.random.Generator, centres_mm: np.ndarray, reach_mm: ArrayLike, size_mm: ArrayLike) -> PointMap:
-    """Moves the surroundings of each centre by about `size_mm`."""
-    moves_mm = rng.normal(size=centres_mm.shape).clip(-2.2, 2.2) * size_mm
+def bumps(
+    rng: np.random.Generator, centres_mm: np.ndarray, reach_mm: ArrayLike, size_mm: ArrayLike, usual_mm: ArrayLike = 0
+) -> PointMap:
+    """Moves the surroundings of each centre by `usual_mm`, give or take `size_mm`."""
+    moves_mm = rng.normal(size=centres_mm.shape).clip(-2.2, 2.2) * size_mm + usual_mm
     widths = -2 * np.square(reach_mm)
     return lambda points_mm: points_mm + np.exp(cdist(points_mm, centres_mm, "sqeuclidean") / widths) @ moves_mm
 

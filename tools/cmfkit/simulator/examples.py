@@ -89,8 +89,9 @@ class SimulatedExample:
             self._bone_points[label] = self._seen(piece.placed(anatomy.surface_mm(piece.entry, part)[:200]))
         return self._bone_points[label]
 
-    def canal_points_mm(self) -> np.ndarray:
-        return self._seen(np.vstack([np.empty((0, 3)), *(canal.centre_mm for canal in self.canals)]))
+    def canal_points_mm(self, side: int | None = None) -> np.ndarray:
+        lines_mm = [canal.centre_mm for canal in self.canals if side in (None, canal.label)]
+        return self._seen(np.vstack([np.empty((0, 3)), *lines_mm]))
 
     def tracings_mm(self) -> list[np.ndarray]:
         return [line for canal in self.canals if len(line := self._seen(trace_roof(canal, self.rng))) > 1]

@@ -27,7 +27,7 @@ class NoHead:
     def bone_points_mm(self, label: int) -> np.ndarray:
         return np.empty((0, 3))
 
-    def canal_points_mm(self) -> np.ndarray:
+    def canal_points_mm(self, side: int | None = None) -> np.ndarray:
         return np.empty((0, 3))
 
     def tracings_mm(self) -> list[np.ndarray]:

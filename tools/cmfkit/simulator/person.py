@@ -17,6 +17,7 @@ from cmf_common.volume import Volume
 from cmfkit.simulator import anatomy
 from cmfkit.simulator.deformations import bumps, draw_pose, ripples
 from cmfkit.simulator.donors import Donors
+from cmfkit.simulator.skin import place_over_bones
 from cmfkit.simulator.spline import PointMap, Spline, invert
 
 REFERENCE = "heads/head"
@@ -26,7 +27,15 @@ _BITE_MM = {
     "U": np.array([[0, 0.5, -69], [0, 10, -48], [-23, 23, -66.5], [23, 23, -66.5]]),
     "L": np.array([[0, 3, -68], [0, 10, -87], [-21, 21, -67.5], [21, 21, -67.5]]),
 }
-_LIPS_MM = np.array([[0, -10, -59], [0, -9, -76]])  # in the reference head
+# The lips, the chin's pad and the flesh under the jaw, in the reference head: centre, reach, and typical displacement.
+_FLESH_MM = np.array(
+    [
+        [0, -10, -59, 9, 0, 3.5, 1.5],
+        [0, -9, -76, 9, 0, 3.5, 1.5],
+        [0, -10, -102, 10, 0, 2, 2],
+        [0, 38, -122, 21, 0, 2, 5],
+    ]
+)
 # Points of the vault and the neck, which hold the soft tissue where there are no landmarks.
 _VAULT_MM = np.array([[0, 80, 100], [-70, 100, 30], [70, 100, 30], [0, 180, 10]], float)
 _NECK_MM = np.array([[0, 95, -90], [-45, 115, -135], [45, 115, -135], [0, 160, -110]], float)
@@ -106,6 +115,7 @@ class Person:
         placed[FACE] = self.face.placed(face_mm[FACE])
         placed[SKULL] = self.skull.placed(anatomy.landmarks_mm(self.skull.entry)[SKULL])
         placed[JAW] = self.mandible.placed(self.jaw_landmarks_mm[JAW])
+        place_over_bones(placed, self._pose(), self.face.entry, self.face.to_entry)
         known[:] = np.isfinite(placed[:, 0])
         if self.build is Build.DRY:
             placed[FACE], known[FACE] = np.nan, True
@@ -117,6 +127,11 @@ class Person:
             placed[standing] = arch.placed(anatomy.landmarks_mm(arch.entry)[standing])
             known[rows(names)] = True
         return (placed[MIRROR], known[MIRROR]) if self.mirrored else (placed, known)
+
+    def _pose(self) -> np.ndarray:
+        """(3, 3) what the axes of an upright head become in the scan."""
+        middle_mm, arms_mm = self._own_mm[INDEX["PNS"]], 30 * np.eye(3)
+        return (self.skull.placed(middle_mm + arms_mm) - self.skull.placed(middle_mm - arms_mm)).T / 60
 
     def _move_foramina(self, rng: np.random.Generator) -> None:
         """So that a mental foramen must be seen, and cannot be told from the jaw's shape alone."""
@@ -179,10 +194,11 @@ class Person:
         return self._piece(entry, to_entry)
 
     def _fit_face(self, entries: list[str], rng: np.random.Generator) -> Piece:
-        """A modelled face, which lies over the reference head. Either lip may pout, or sink as without teeth."""
+        """A modelled face, which lies over the reference head. A lip may pout or sink, and the neck be full."""
         over = self._fit_around(REFERENCE, SKULL + JAW, rng).to_entry
-        wrinkle, lips = ripples(rng, (20, 0.6 + self.excess)), bumps(rng, _LIPS_MM, 9, [0, 3.5, 1.5])
-        return Piece(str(rng.choice(entries)), lambda points_mm: lips(wrinkle(over(points_mm))))
+        wrinkle, usual_mm = ripples(rng, (20, 0.6 + self.excess)), np.outer([0, 0, 0, 1], [0, 1, 6])
+        flesh = bumps(rng, _FLESH_MM[:, :3], _FLESH_MM[:, 3], _FLESH_MM[:, 4:], usual_mm)
+        return Piece(str(rng.choice(entries)), lambda points_mm: flesh(wrinkle(over(points_mm))))
 
     def _fit_around(
         self, entry: str, anchors: list[int], rng: np.random.Generator, face_mm: np.ndarray | None = None

@@ -14,7 +14,7 @@ from scipy import ndimage
 from cmf_common.grid import Box, Grid
 from cmf_common.scans import read_volume
 from cmf_common.volume import Volume
-from cmfkit.simulator.anatomy import TISSUE_HU, Part
+from cmfkit.simulator.anatomy import SKIN_HU, TISSUE_HU, Part
 from cmfkit.simulator.person import REFERENCE
 from cmfkit.templates import heads
 from cmfkit.templates.faces import modelled_faces
@@ -58,7 +58,7 @@ def _heads(data_dir: Path) -> Iterator[Entry]:
             yield f"arches/{person}_{name}", arch, place_tooth_points(arch, name)
         if "labels" not in recipe:
             tissue = heads.tissue_classes(source)
-            skin_mm = surface_mm(Volume(TISSUE_HU[tissue.voxels] > -450, tissue.grid))
+            skin_mm = surface_mm(Volume(TISSUE_HU[tissue.voxels] > SKIN_HU, tissue.grid))
             yield f"tissue/{person}", tissue, snap_table("face_points.csv", person, skin_mm)
 
 

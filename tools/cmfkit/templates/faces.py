@@ -34,13 +34,6 @@ _DEPTHS_MM = [
     ("Me'", "Me", [0, 0, -7.5]),
     ("Go'", "Go", [14, -3, -1]),
 ]
-# Points that are defined as lying over a bone's, and in which direction on the left.
-_OVER: dict[str, tuple[str, list[float]]] = {
-    "Or'": ("Or", [0, -1, 0]),
-    "A'": ("A", [0, -1, -0.25]),
-    "B'": ("B", [0, -1, 0]),
-    "Go'": ("Go", [1, -0.2, -0.1]),
-}
 # Points of the base mesh's nasal bridge, left ear canal, vault and neck, and where they lie around the reference head.
 _HELD_MM = np.array(
     [
@@ -57,7 +50,7 @@ _HELD_MM = np.array(
 
 
 def modelled_faces(folder: Path, bones: Points) -> Iterator[tuple[Volume, Points]]:
-    """Each voxel's share of flesh, from 0 to `FULL_SKIN`, and the face landmarks."""
+    """Each voxel's share of flesh, from 0 to `FULL_SKIN`, and the landmarks that follow the mesh."""
     mesh, rng = MakeHuman(folder), np.random.default_rng(0)
     base_mm = _sampled(mesh.base_mm[mesh.quads], 4)
     seeds, tree = snap_table("face_points.csv", "mesh", base_mm), KDTree(base_mm)
@@ -76,7 +69,7 @@ def modelled_faces(folder: Path, bones: Points) -> Iterator[tuple[Volume, Points
         skin_mm = surface_mm(flesh)
         placed = {name: snap(skin_mm, fit(point_mm[None])[0]) for name, point_mm in own.items()}
         shares = block_reduce(flesh.voxels * np.uint8(FULL_SKIN), 2, np.mean).round().astype(np.uint8)
-        yield Volume(shares, flesh.grid.binned(2)), placed | _over_bones(skin_mm, bones)
+        yield Volume(shares, flesh.grid.binned(2)), placed
 
 
 def _draw_goals(bones: Points, rng: np.random.Generator) -> Points:
@@ -107,14 +100,3 @@ def _filled(corners_mm: np.ndarray) -> Volume:
     numbers = ndimage.label(~ndimage.maximum_filter(shell, 3))[0]
     flesh = ndimage.gaussian_filter((numbers != numbers[0, 0, -1]) * np.uint8(255), 1.5) > 212
     return Volume(flesh, grid)
-
-
-def _over_bones(skin_mm: np.ndarray, bones: Points) -> Points:
-    placed = {}
-    for skin, (bone, toward) in _OVER.items():
-        for name, under in zip(paired(skin), paired(bone), strict=True):
-            ray = flip_for(name) * toward / np.linalg.norm(toward)
-            offsets_mm = skin_mm - bones[under]
-            on_ray = (np.linalg.norm(np.cross(offsets_mm, ray), axis=1) < 0.8) & (offsets_mm @ ray > 0)
-            placed[name] = skin_mm[on_ray][(offsets_mm[on_ray] @ ray).argmin()]
-    return placed
