@@ -64,15 +64,13 @@ def test_each_showing_of_a_canal_is_another_view_of_all_of_it():
 
 
 def test_it_mends_a_detour_of_the_first_network_and_doubts_that_stretch(simulated, tmp_path):
-    runner, case = (
-        load_runner("ian_segmentation"),
-        Case(Job(simulated / "scan.nii.gz", tmp_path, (simulated / "tracing.mrk.json",))),
-    )
-    roof, true = evenly(case.tracing[Side.LEFT], 0.5), read_volume(simulated / "canal.nii.gz").mask(1).points_mm()
+    runner = load_runner("ian_segmentation")
+    case = Case(Job(simulated / "scan.nii.gz", tmp_path, (simulated / "tracing.mrk.json",)))
+    roof, true = evenly(case.tracing[Side.RIGHT], 0.5), read_volume(simulated / "canal.nii.gz").mask(2).points_mm()
     detour = roof + np.outer(1 + 4 * np.exp(-np.square(np.linspace(-4, 4, len(roof)))), [0, 0.5, -0.85])
     grid, decode = Grid.covering(Box.around(roof).grown(12), 0.5), runner.postprocessing.transforms[0]
     chance = Volume(draw_lines(grid, [detour], 1.3).voxels.astype(np.float32), grid)
-    first = FirstLook(Side.LEFT, case.scan.sample(grid)[None], chance, np.ones(grid.shape, bool))
+    first = FirstLook(Side.RIGHT, case.scan.sample(grid)[None], chance, np.ones(grid.shape, bool))
 
     def gap_and_doubts(look):
         with torch.inference_mode():
