@@ -9,6 +9,7 @@ from cmf_common.grid import Box, Grid
 from cmf_common.landmarks import GROUPS, INDEX, MIRROR, NAMES, ON_MANDIBLE, ON_SKULL, paired, rows
 from cmf_common.volume import Volume
 from cmfkit.simulator import anatomy
+from cmfkit.simulator.deformations import sink_upper_lip
 from cmfkit.simulator.donors import SPLITS, donors_of
 from cmfkit.simulator.examples import Population
 
@@ -69,6 +70,14 @@ def test_the_skin_over_a_bones_point_lies_straight_out_from_it(seed):
     ways /= np.linalg.norm(ways, axis=1, keepdims=True)
     assert np.ptp(ways, axis=0).max() < 1e-6 and ways[0, 1] < -0.7
     assert at["Go'-R"][0] < at["Go-R"][0] < at["Go-L"][0] < at["Go'-L"][0] and at["Me'"][2] < at["Me"][2]
+
+
+def test_a_sunken_lip_falls_behind_the_lower_one_and_leaves_the_nose():
+    nose, edge, lower_lip, cheek = points = np.array([[0, -90, 20], [0, -90, 0], [0, -90, -8], [70, -40, 1.0]])
+    # The map leads from the person to the face's donor, so the lip is met farther back.
+    sunken = sink_upper_lip(lambda points: points, nose, edge, 10)
+    assert sunken(edge[None] + [0, 7.5, 0])[0] == pytest.approx(edge, abs=0.2)
+    assert sunken(points)[[0, 2, 3]] == pytest.approx(np.array([nose, lower_lip, cheek]), abs=0.01)
 
 
 def test_no_modelled_face_is_scored_on():

@@ -42,6 +42,18 @@ def bumps(
     return lambda points_mm: points_mm + np.exp(cdist(points_mm, centres_mm, "sqeuclidean") / widths) @ moves_mm
 
 
+def sink_upper_lip(to_face: PointMap, nose_mm: np.ndarray, edge_mm: np.ndarray, depth_mm: float) -> PointMap:
+    """The lip that hangs from `nose_mm` falls back by `depth_mm` at `edge_mm`, behind the lower one."""
+
+    def sunken(points_mm: np.ndarray) -> np.ndarray:
+        points_mm = to_face(points_mm)
+        hanging = np.interp(points_mm[:, 2], [edge_mm[2] - 4, edge_mm[2] + 1, nose_mm[2]], [0, 1, 0])
+        near = np.exp(-np.square((points_mm - edge_mm)[:, :2] / 28).sum(axis=1))
+        return points_mm - np.outer(hanging * near, [0, depth_mm, 0])
+
+    return sunken
+
+
 def draw_pose(rng: np.random.Generator, mirrored: bool, excess: float) -> PointMap:
     """From the scan's positions to those of the skull's donor: another pose, size and face."""
     turn = Rotation.from_euler("xyz", rng.normal(0, [11, 4.5, 6]), degrees=True).as_matrix()

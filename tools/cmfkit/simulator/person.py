@@ -15,7 +15,7 @@ from cmf_common.alignment import fit_similarity
 from cmf_common.landmarks import GROUPS, INDEX, MIRROR, NAMES, ON_MANDIBLE, ON_SKULL, paired, rows
 from cmf_common.volume import Volume
 from cmfkit.simulator import anatomy
-from cmfkit.simulator.deformations import bumps, draw_pose, ripples
+from cmfkit.simulator.deformations import bumps, draw_pose, ripples, sink_upper_lip
 from cmfkit.simulator.donors import Donors
 from cmfkit.simulator.skin import place_over_bones
 from cmfkit.simulator.spline import PointMap, Spline, invert
@@ -99,6 +99,9 @@ class Person:
         self.skull = fit if self.real_skull else self.skull
         self.mandible = fit if self.intact else self.mandible
         self.teeth = {jaw: _draw_teeth(jaw, rng) for jaw in self.arches}
+        if self.modelled_face and not self.teeth["U"][_teeth_under("U0")].all():
+            lip_mm = anatomy.landmarks_mm(self.face.entry)[rows(["Sn'", "StmU'"])]
+            self.face = Piece(self.face.entry, sink_upper_lip(self.face.to_entry, *lip_mm, rng.uniform(2, 13)))
         self.nose_tip_mm = None
         if self.face.entry == "tissue/female":
             self.nose_tip_mm = np.array([0, -20 - rng.uniform(0, 10), rng.uniform(-42, -37)])
