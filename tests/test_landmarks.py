@@ -112,6 +112,17 @@ def test_the_shape_model_rejects_a_gross_miss_and_keeps_the_rest(seed):
     assert list(statuses.values()).count("found") > len(placed) / 2
 
 
+@pytest.mark.parametrize("strayed, onto", [("Ls'", "Li'"), ("Li'", "Ls'")])
+def test_a_point_on_the_other_lip_is_dropped(strayed, onto):
+    true = next(one for one in Population(fields={"head": 1.0}) if one.person.modelled_face).landmarks
+    placed = {name: Landmark.at(true[name], 1, Status.FOUND) for name in GROUPS["face"] if np.isfinite(true[name][0])}
+    checks = CheckLandmarks(BUNDLES_DIR / "skull_coarse_jsd/models/shape.npz", 1.5, 99, 3, 6, [])
+    view = FieldOfView(Grid.centred(0, 999, 1.0))
+    assert all(one.position_mm for one in checks.checked(placed, view).values())
+    placed[strayed] = Landmark.at(true[onto], 0.8, Status.UNCERTAIN)
+    assert [name for name, one in checks.checked(placed, view).items() if not one.position_mm] == [strayed]
+
+
 def test_the_corners_of_a_round_field_are_outside_it():
     grid = Grid.centred(0, (100, 100, 60), 1.0)
     noise, (x, y, _) = np.random.default_rng(0).integers(99, size=grid.shape), np.indices(grid.shape) - 49.5

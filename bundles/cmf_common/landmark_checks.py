@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,10 +14,13 @@ from cmf_common.results import sha256
 from cmf_common.runner import Data
 from cmf_common.shape_model import ShapeModel
 
+# Each pair's first lies above its second on any face. The lips are closer together than the shape model can tell.
+_LIP_ORDER = (("Ls'", "StmL'"), ("Cph'-L", "StmL'"), ("Cph'-R", "StmL'"), ("StmU'", "Li'"))
+
 
 @dataclass
 class CheckLandmarks:
-    """A landmark outside the field, or over `gross_mm` from where the others put it, becomes absent.
+    """A landmark outside the field, or over `gross_mm` from where the others put it, or on the wrong lip, is absent.
 
     It stays `found` only within `fits_mm` of that place, `edge_mm` inside the field, and if its name or group is
     `trusted`: the others were often wrong on a person left out of training, however sure the network was.
@@ -50,4 +53,12 @@ class CheckLandmarks:
                 checked[name] = Landmark()
             elif misfit_mm > self.fits_mm or depths_mm[name] < self.edge_mm or name in self.doubted:
                 checked[name] = replace(landmarks[name], status=Status.UNCERTAIN)
-        return checked
+        return checked | dict.fromkeys(_on_the_wrong_lip(checked), Landmark())
+
+
+def _on_the_wrong_lip(landmarks: Landmarks) -> Iterator[str]:
+    """The less confident of each two points that are in the wrong order."""
+    for pair in _LIP_ORDER:
+        upper_mm, lower_mm = (landmarks.get(name, Landmark()).position_mm for name in pair)
+        if upper_mm and lower_mm and upper_mm[2] < lower_mm[2] - 1:
+            yield min(pair, key=lambda name: landmarks[name].confidence)

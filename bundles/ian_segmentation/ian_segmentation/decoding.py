@@ -43,7 +43,7 @@ class DecodeCanals:
         return data
 
     def _path(self, data: Data, bones: Volume | None, side: Side, chance: Volume) -> CanalPath | None:
-        """The mental foramen's landmark anchors a path that stops short of it, or runs on toward the chin."""
+        """The mental foramen's landmark anchors a path that stops short of it, strays, or runs on toward the chin."""
         path, case = self.finder(chance, data["allowed"]), data["case"]
         foramen_mm = positions(case.results.landmarks() or {})[INDEX[f"MF-{side.name[0]}"]]
         if not path or not bones or np.isnan(foramen_mm[0]) or self.checks.reaches(case, bones, path, side, 0):
@@ -54,4 +54,5 @@ class DecodeCanals:
         turns = anchored.evidence.min() >= path.evidence.min() / 2 and self.checks.reaches(
             case, bones, anchored, side, 0
         )
-        return anchored if runs_on or turns or anchored.length_mm > path.length_mm else path
+        strays = path.bridged_mm and not anchored.bridged_mm
+        return anchored if runs_on or turns or strays or anchored.length_mm > path.length_mm else path
