@@ -17,6 +17,7 @@ from cmf_common.grid import Box, Grid
 from cmf_common.landmark_files import read_landmarks
 from cmf_common.landmarks import GROUPS, NAMES, ON_MANDIBLE, ON_SKULL, positions, rows
 from cmf_common.scans import read_volume, write_nifti
+from cmf_common.sides import Side
 from cmf_common.volume import Volume
 from cmfkit import InputError, run
 from cmfkit.simulator.examples import Population
@@ -123,6 +124,15 @@ def test_the_demo_sample(tmp_path):
     summary = summary_of(tmp_path / "simulated_head")
     assert {entry["status"] for entry in summary["bones"].values()} == {"found"}
     assert all(len(canal["stations"]) > 25 for canal in summary["measurements"]["canal"].values())
+
+
+@needs_data
+def test_no_canal_is_bridged_into_fatty_marrow_past_its_foramen(tmp_path):
+    assert cmfkit("run", DATA / "scans/nlm_male_head.nii.gz", "-o", tmp_path, "--no-report") == 0
+    canal, points = read_volume(tmp_path / "nlm_male_head/canal.nii.gz"), tmp_path / "nlm_male_head/landmarks.csv"
+    for side in Side:
+        foramen_mm = read_landmarks(points)[f"MF-{side.name[0]}"].position_mm
+        assert canal.mask(side).points_mm()[:, 2].min() == pytest.approx(foramen_mm[2], abs=4)
 
 
 @needs_data

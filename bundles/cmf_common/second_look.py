@@ -51,13 +51,15 @@ class LookAlong:
     def __call__(
         self, networks: nn.ModuleDict, first: FirstLook, find: Callable[[Volume], CanalPath | None]
     ) -> tuple[CanalPath | None, Doubts]:
-        path = rough = find(first.chance)
+        rough = find(first.chance)
         if not rough or rough.length_mm < _SHORTEST_MM or "straightened" not in networks:
             return rough, {}
+        path = rough
         for _ in range(2):
-            path = find(both := self._both(networks["straightened"], first, path.line_mm))
-            if not path or path.length_mm < _SHORTEST_MM:
-                return path, {"the second network sees little of it": True}
+            better = find(both := self._both(networks["straightened"], first, path.line_mm))
+            if not better or better.length_mm < _SHORTEST_MM:
+                return better, {"the second network sees little of it": True}
+            path = better
             if not (moved := ~path.near(rough.line_mm, self.agrees_mm)).any():
                 break
         vague = path.near(_vague_mm(both, path, self.sharp_mm), _TUBE_MM)

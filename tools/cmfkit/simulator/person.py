@@ -100,8 +100,9 @@ class Person:
         self.mandible = fit if self.intact else self.mandible
         self.teeth = {jaw: _draw_teeth(jaw, rng) for jaw in self.arches}
         if self.modelled_face and not self.teeth["U"][_teeth_under("U0")].all():
-            lip_mm = anatomy.landmarks_mm(self.face.entry)[rows(["Sn'", "StmU'"])]
-            self.face = Piece(self.face.entry, sink_upper_lip(self.face.to_entry, *lip_mm, rng.uniform(2, 13)))
+            nose_mm, edge_mm = anatomy.landmarks_mm(self.face.entry)[rows(["Sn'", "StmU'"])]
+            sunken = sink_upper_lip(self.face.to_entry, nose_mm, edge_mm, rng.uniform(2, 13))
+            self.face = Piece(self.face.entry, sunken)
         self.nose_tip_mm = None
         if self.face.entry == "tissue/female":
             self.nose_tip_mm = np.array([0, -20 - rng.uniform(0, 10), rng.uniform(-42, -37)])
