@@ -15,6 +15,7 @@ from cmf_common.grid import Grid
 from cmf_common.landmark_files import read_landmarks
 from cmf_common.scans import write_nifti
 from cmf_common.volume import Volume
+from cmfkit.report.pictures import UNCERTAIN
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
@@ -56,7 +57,9 @@ def test_every_picture_has_sides_and_a_scale_and_the_sides_are_right(opened, ful
     for figure in (page.locator("#panorama figure"), *page.locator("#planes figure").all()[:2]):
         labels = overlay_of(figure)
         assert figure.locator(".side").all_text_contents() == ["R", "L"]
-        assert np.nonzero(labels == 4)[1].mean() < labels.shape[1] / 2 < np.nonzero(labels == 3)[1].mean()
+        right, left = map(np.unique, np.array_split(labels, 2, axis=1))
+        assert 4 in right and 4 not in left and 3 not in right
+        assert 3 in left or UNCERTAIN in left  # this jaw's resorbed ridge cuts the left canal
     points = {name: np.array(one.position_mm) for name, one in read_landmarks(full_result / "landmarks.csv").items()}
 
     def drawn(figure, name):

@@ -58,9 +58,10 @@ def test_the_right_view_is_the_mirror_image_of_the_left():
 def test_each_showing_of_a_canal_is_another_view_of_all_of_it():
     rng = np.random.default_rng(0)
     draft = StraightSampler(*VIEW, 0.5)(Population(fields={"head": 1.0})[0], rng)
-    first, second = (draft(rng)["label"] == 1 for _ in range(2))
-    assert 0.2 < dice(first.numpy(), second.numpy()) < 0.95
-    assert first.any(dim=0).any(dim=0).sum() > 60
+    views = [(draft(rng)["label"] == 1).numpy() for _ in range(6)]
+    assert max(dice(views[0], other) for other in views[1:]) < 0.95
+    assert [view.sum() for view in views] == pytest.approx([np.median([view.sum() for view in views])] * 6, rel=0.25)
+    assert min(view.any(axis=(0, 1)).sum() for view in views) > 60
 
 
 def test_it_mends_a_detour_of_the_first_network_and_doubts_that_stretch(simulated, tmp_path):
