@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
+
+from cmf_common.precision import cpu_has_bfloat16
 
 _NARROWEST = 16  # a kernel with fewer channels at either end reads the image or gives the classes
 
@@ -25,7 +29,8 @@ class KernelMuon(torch.optim.AdamW):
         for kernel, matrix in zip(self.kernels, self.matrices, strict=True):
             matrix.grad, kernel.grad = _as_matrix(kernel.grad), None  # AdamW skips what has no gradient
         self.muon.param_groups[0]["lr"] = self.param_groups[0]["lr"]
-        self.muon.step()
+        with _KeepingFloat32() if self.matrices[0].is_cpu and not cpu_has_bfloat16() else nullcontext():
+            self.muon.step()
         super().step()
 
     def state_dict(self) -> dict[str, Any]:
@@ -35,6 +40,13 @@ class KernelMuon(torch.optim.AdamW):
         if "muon" in state_dict:  # release 0.1.0's checkpoints are of AdamW alone
             self.muon.load_state_dict(state_dict["muon"])
         super().load_state_dict(state_dict)
+
+
+class _KeepingFloat32(TorchFunctionMode):
+    """torch's Muon always computes in bfloat16. Where that is emulated, it takes as long as the rest of a step."""
+
+    def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        return args[0].clone() if func is torch.Tensor.bfloat16 else func(*args, **kwargs or {})
 
 
 def _is_hidden(weights: torch.Tensor) -> bool:
