@@ -9,7 +9,7 @@ demo: $(VENV)/installed
 	$(VENV)/bin/cmfkit run "$(SCAN)" -o demo
 
 test: $(VENV)/installed
-	$(VENV)/bin/pytest
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/installed
 	$(VENV)/bin/ruff check .

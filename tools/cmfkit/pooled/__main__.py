@@ -85,6 +85,7 @@ def main(words: Sequence[str] | None = None) -> None:
         bundle = BUNDLE_OF[stage]
         config = training.into(bundle, fold=given.fold).workflow(bundle, stage, painted_on="cpu").parser
         by_painter += [Learner(config, given.batch_size, given.pool_size, given.from_scratch)] * cores
+    torch.set_flush_denormal(True)
     with torch.backends.cudnn.flags(enabled=True, benchmark=True):
         learn(by_painter, given.seconds)
 
