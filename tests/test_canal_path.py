@@ -17,7 +17,7 @@ def find(*lines, foramen_mm=None):
     mask = Volume.empty(GRID)
     for line in lines:
         draw_tube(mask, line, 1.5)
-    return PathFinder(0.15, 0.3, 6, 15, 0.9, 3.5)(
+    return PathFinder(0.15, 0.3, 6, 15, 0.9, 4.5)(
         Volume(mask.voxels.astype(np.float32), GRID), np.ones(GRID.shape, bool), foramen_mm
     )
 

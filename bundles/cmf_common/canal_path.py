@@ -57,6 +57,7 @@ class PathFinder:
     """Joins the pieces that the network saw by the cheapest path, and drops whatever lies off that path.
 
     Pieces reach as far as `faint_above`; any stretch of the path under `seen_above` counts as bridged.
+    The path cuts the corner of a loop in front of the mental foramen, so `widest_radius_mm` is over any canal's.
     """
 
     faint_above: float

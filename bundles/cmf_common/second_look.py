@@ -19,7 +19,7 @@ from cmf_common.tubes import long_axis, means_by_key
 from cmf_common.volume import Volume
 
 _SHORTEST_MM = 15.0  # of the canals that the network is trained on
-_TUBE_MM = 3.5  # no part of a canal lies farther from its line
+_TUBE_MM = 3.5  # from the line, within which the outline is judged
 
 
 @dataclass(frozen=True)
