@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 LABEL_ENV ?= .venv-label
 SCAN ?= samples/simulated_head.nii.gz
@@ -25,8 +25,7 @@ test-label: label-env
 	$(LABEL_ENV)/bin/python -m pytest tests/installs/test_label_server.py
 
 $(LABEL_ENV)/installed: requirements-label.txt
-	micromamba create --quiet --yes --prefix $(abspath $(LABEL_ENV)) --override-channels --channel conda-forge \
-		python=3.11 pip "pytorch=2.13.0=cpu*" "torchvision=0.28.0=cpu*"
+	$(PYTHON) -m venv $(LABEL_ENV)
 	$(LABEL_ENV)/bin/pip install --quiet -r requirements-label.txt pytest
 	$(LABEL_ENV)/bin/pip install --quiet --no-deps monailabel==0.8.5 pydicom-seg dcmqi --editable .
 	touch $@

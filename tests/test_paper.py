@@ -94,7 +94,7 @@ def test_the_grid_covers_the_crop_and_a_block_is_where_its_corners_say():
     whole = to_paper_axes(torch.from_numpy(case.canal.voxels > 0))
     for seed in range(5):
         patch = sampler(example_of(case), np.random.default_rng(seed))
-        window = tuple(map(slice, *patch["corners"].long().view(2, 3)))
+        window = tuple(map(slice, *patch["corners"].long().view(2, 3), strict=True))
         assert torch.equal(patch["label"] == 1, whole[window]) and patch["label"].any()
         assert patch["label"][patch["image"][1] > 0].all() and 0 <= patch["image"].min() <= patch["image"].max() <= 1
 

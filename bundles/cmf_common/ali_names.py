@@ -1,7 +1,5 @@
 """ALI-CBCT's landmark names, in lower case, with ours for the same point or None."""
 
-from __future__ import annotations
-
 from itertools import product
 
 from cmf_common.landmarks import INDEX

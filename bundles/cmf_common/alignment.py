@@ -1,7 +1,5 @@
 """Least-squares alignment of two sets of corresponding points."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.spatial.transform import Rotation
 

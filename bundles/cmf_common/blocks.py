@@ -1,7 +1,5 @@
 """The small U-Net that all default networks are built on."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A canal bundle's two networks as one."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """One unbroken canal from a network's probabilities."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 
@@ -21,7 +19,7 @@ from cmf_common.tubes import arc_lengths_mm, draw_tube, evenly, long_axis, runs
 from cmf_common.volume import Volume
 
 # Each reason to doubt a canal, and the points of its line that it holds for; True is all of them.
-Doubts = dict[str, np.ndarray | bool]
+type Doubts = dict[str, np.ndarray | bool]
 EDGE_MM = 2.5  # an end this near the field's edge is cut off by it
 _DOUBT_SPREADS_MM = 4.0
 _BRIDGE_MM_PER_MM3 = 0.4  # a piece earns a bridge of about twice its own length, so that a speck earns none

@@ -1,7 +1,5 @@
 """One scan of a run, with its tracing and its results."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Probability maps as bytes, and the labels that they give on a scan's grid."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

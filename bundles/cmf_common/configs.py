@@ -1,7 +1,5 @@
 """A bundle's configs, with their overlays and settings, and the runner that they define."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +11,7 @@ from cmf_common.notes import Notes
 from cmf_common.runner import Runner
 from cmf_common.weights import read_weights
 
-Settings = dict[str, Any]
+type Settings = dict[str, Any]
 
 
 def config_files(root: Path, name: str, overlays: Sequence[str] = ()) -> list[str]:

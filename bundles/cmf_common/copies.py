@@ -1,7 +1,5 @@
 """Each zip has its own copy of the code, and a process can import only one copy of a package."""
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """A labelled data set: the `datalist.json` that `cmfkit import` writes, or case folders as `cmfkit simulate` does."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Writing a file or a folder whole or not at all."""
 
-from __future__ import annotations
-
 import glob
 import os
 import shutil

@@ -1,14 +1,12 @@
 """Geometry as a value, apart from the voxels."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-Window = tuple[slice, ...]
+type Window = tuple[slice, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +102,7 @@ class Grid:
         """Slices that hold all of this grid's voxels inside `box`; empty if there is none."""
         ijk = self.to_index(box.corners_mm)
         start, stop = np.clip([np.floor(ijk.min(axis=0)), np.ceil(ijk.max(axis=0)) + 1], 0, self.shape).astype(int)
-        return tuple(map(slice, start, stop))
+        return tuple(map(slice, start, stop, strict=True))
 
     def cropped(self, window: Window) -> Grid:
         affine = self.affine.copy()

@@ -4,8 +4,6 @@ Each landmark's map is one distribution over all its cells and one more outcome,
 neighbours do not compete, as they would in the paper's single softmax, and a missing landmark has an answer.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,7 +15,7 @@ from cmf_common.blocks import device_of
 from cmf_common.grid import Grid
 from cmf_common.landmarks import Landmark, Landmarks, Status
 
-Decoder = Callable[[torch.Tensor, list[str], Grid, Grid], Landmarks]
+type Decoder = Callable[[torch.Tensor, list[str], Grid, Grid], Landmarks]
 
 
 def predict_heatmaps(image: torch.Tensor, network: nn.Module, mirror_order: list[int] | None) -> torch.Tensor:

@@ -1,7 +1,5 @@
 """Grey values on a common scale, whether or not the scanner wrote Hounsfield units."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -78,7 +76,7 @@ def _soft_tissue(values: np.ndarray) -> float:
     return float(soft)
 
 
-Intensity = Callable[[np.ndarray, str], Levels]
+type Intensity = Callable[[np.ndarray, str], Levels]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """Linear interpolation into a tensor. Between grids whose axes are parallel it goes one axis at a time."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 

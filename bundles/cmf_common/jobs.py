@@ -1,7 +1,5 @@
 """From what the user named to one job a scan, each with a folder of its own."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Sequence

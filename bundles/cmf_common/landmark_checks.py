@@ -1,7 +1,5 @@
 """Which of a network's landmarks are kept, and which can be trusted."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path

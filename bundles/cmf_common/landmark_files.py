@@ -1,7 +1,5 @@
 """Landmarks in `landmarks.csv`, and in the files that users label them in."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 

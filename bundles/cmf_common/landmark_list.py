@@ -1,7 +1,5 @@
 """Which landmarks a set of weights places: the standard 175, a subset, or a user's own."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Iterable, Mapping

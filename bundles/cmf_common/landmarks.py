@@ -1,7 +1,5 @@
 """The 175 landmarks: their names, and a set of placed ones."""
 
-from __future__ import annotations
-
 import csv
 from dataclasses import dataclass
 from enum import StrEnum
@@ -36,7 +34,7 @@ class Landmark:
         return cls(tuple(round(float(value), 2) for value in position_mm), round(float(confidence), 3), status)
 
 
-Landmarks = dict[str, Landmark]
+type Landmarks = dict[str, Landmark]
 
 
 def in_order(landmarks: Landmarks) -> list[tuple[str, Landmark]]:

@@ -1,7 +1,5 @@
 """3D Slicer's markups: `.mrk.json` and `.fcsv`."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator
@@ -19,7 +17,7 @@ _SCHEMA = (
     "markups-schema-v1.0.3.json#"
 )
 _FCSV_COLUMNS = ["id", "x", "y", "z", "ow", "ox", "oy", "oz", "vis", "sel", "lock", "label", "desc"]
-Marked = tuple[str, np.ndarray, str]  # a point's label, LPS position and description
+type Marked = tuple[str, np.ndarray, str]  # a point's label, LPS position and description
 _TO_LPS = {"LPS": (1, 1, 1), "1": (1, 1, 1), "RAS": (-1, -1, 1), "0": (-1, -1, 1)}
 
 

@@ -1,7 +1,5 @@
 """What weights say about themselves, where they are not for a bundle's default config and standard landmarks."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """`python -m monai.bundle run` takes any option as a new entry of the config, so a misspelt one would pass."""
 
-from __future__ import annotations
-
 import difflib
 import inspect
 import json

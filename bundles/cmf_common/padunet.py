@@ -1,7 +1,5 @@
 """The papers' own networks: the padded 3D U-Net that both use, and the V-Net of SkullEngine's earlier code."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """Which networks run in 16 bits."""
 
-from __future__ import annotations
-
 import torch
 from torch import nn
 

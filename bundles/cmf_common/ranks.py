@@ -1,18 +1,13 @@
 """This process's place among those that `torchrun` started. Alone, it is rank 0 of 1."""
 
-from __future__ import annotations
-
 import atexit
 import os
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import TypeVar
 
 import torch
 from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
-
-Item = TypeVar("Item")
 
 
 def rank() -> int:
@@ -38,11 +33,11 @@ def wait_for_all() -> None:
         distributed.barrier()
 
 
-def share(items: Sequence[Item]) -> Sequence[Item]:
+def share[Item](items: Sequence[Item]) -> Sequence[Item]:
     return items[rank() :: count()]
 
 
-def gather(items: list[Item]) -> list[Item]:
+def gather[Item](items: list[Item]) -> list[Item]:
     """Every rank's items, on every rank."""
     if count() == 1:
         return items

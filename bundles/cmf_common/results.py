@@ -1,7 +1,5 @@
 """A case's output folder: what earlier bundles left there, and what this run will write."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Callable, Sequence
@@ -21,7 +19,7 @@ from cmf_common.tables import read_text
 from cmf_common.volume import Volume
 
 FORMAT = 1
-Writer = Callable[[Path], object]
+type Writer = Callable[[Path], object]
 
 
 def sha256(path: Path) -> str:

@@ -1,7 +1,5 @@
 """Runs a bundle's preprocessing, inferer and postprocessing on cases."""
 
-from __future__ import annotations
-
 import copy
 import gc
 import hashlib
@@ -31,7 +29,7 @@ from cmf_common.results import sha256
 from cmf_common.weights import for_inference
 
 logger = logging.getLogger("cmfkit")
-Data = dict[str, Any]
+type Data = dict[str, Any]
 
 
 @dataclass

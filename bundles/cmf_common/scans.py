@@ -1,7 +1,5 @@
 """The one way in which the chain, the bundles and training read a scan or a label."""
 
-from __future__ import annotations
-
 import os
 import zlib
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """A second opinion on each canal, from a network that sees the whole of it straightened."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

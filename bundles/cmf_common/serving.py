@@ -4,8 +4,6 @@ MONAI Label loads weights loosely, and restores a result only by resizing it. So
 here, as on the command line, and MONAI Label is handed a mask that is already on the scan's grid.
 """
 
-from __future__ import annotations
-
 import tempfile
 import threading
 from collections.abc import Iterator

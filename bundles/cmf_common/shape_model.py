@@ -1,7 +1,5 @@
 """Where each landmark should be, given the others: a Gaussian over the landmarks of simulated people."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Left and right."""
 
-from __future__ import annotations
-
 from enum import IntEnum
 
 import numpy as np

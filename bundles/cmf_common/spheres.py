@@ -1,7 +1,5 @@
 """SkullEngine's landmarks (section 2.1): one softmax over the background and a sphere around each landmark."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

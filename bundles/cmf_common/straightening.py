@@ -1,7 +1,5 @@
 """A view in which a canal runs straight, and a right one looks like a left one."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The four structures, as every export names and colours them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Rows of a text table, as spreadsheets save it."""
 
-from __future__ import annotations
-
 import csv
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """A tracing, from any of its formats, as one ordered line a side."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Lines in space, and tubes around them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Voxels on a grid, and their resampling."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -97,7 +95,7 @@ class Volume:
             return self
         # Voxels that fill no block are dropped at the same end of the patient, whichever way the file's axes run.
         starts = np.where(self.grid.affine[:3, :3].sum(axis=0) < 0, np.array(self.grid.shape) % factors, 0)
-        whole_blocks = self.cropped(tuple(map(slice, starts, self.grid.shape)))
+        whole_blocks = self.cropped(tuple(map(slice, starts, self.grid.shape, strict=True)))
         grid, depth = whole_blocks.grid.binned(factors), max(1, _SLAB_VOXELS // self.voxels[..., : factors[2]].size)
         means = np.empty(grid.shape, self.voxels.dtype, order="F")
         for start in range(0, grid.shape[2], depth):

@@ -1,7 +1,5 @@
 """Strict, safe loading and saving of weights."""
 
-from __future__ import annotations
-
 import pickle
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """The canal paper's inference (section 5): every block of the whole, uncropped volume, and a threshold."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The chain for Python programs."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass

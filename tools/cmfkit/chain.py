@@ -1,7 +1,5 @@
 """The chain: the bundles' own inference configs, run in order in one process."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -13,7 +11,7 @@ from cmfkit.bundles import BUNDLES_DIR
 from cmfkit.cohort import write_cohort
 from cmfkit.derived import Derived
 
-OnStage = Callable[[Job, str], None]
+type OnStage = Callable[[Job, str], None]
 BONE_BUNDLES = ("skull_coarse_jsd", "bone_refinement", "tooth_landmarks")
 
 

@@ -1,7 +1,5 @@
 """The command line. It imports no torch, so that `--help` is quick; `commands` does the work."""
 
-from __future__ import annotations
-
 import argparse
 import gc
 import os

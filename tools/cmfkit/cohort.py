@@ -1,7 +1,5 @@
 """`cohort.csv`: a row for each case of an output folder."""
 
-from __future__ import annotations
-
 import csv
 import json
 import statistics

@@ -1,7 +1,5 @@
 """What each command does with its arguments. Each imports only what it needs."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import ExitStack

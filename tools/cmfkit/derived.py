@@ -1,7 +1,5 @@
 """What the chain makes from the bundles' labels: measurements, meshes, segmentation files and the report."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import dataclass
 from functools import partial

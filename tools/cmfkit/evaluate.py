@@ -1,7 +1,5 @@
 """`cmfkit evaluate`: scores the chain, or the bundles that a result needs, on labelled cases."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 

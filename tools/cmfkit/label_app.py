@@ -1,7 +1,5 @@
 """`cmfkit label-app`: MONAI Label's stock `monaibundle` app, with the six bundles and one model that chains them."""
 
-from __future__ import annotations
-
 import json
 import os
 import shlex
@@ -53,7 +51,7 @@ def _stock_app() -> bytes:
     try:
         installed = metadata.distribution("monailabel").files or []
         return next(file for file in installed if file.match("monaibundle/main.py")).read_binary()
-    except (metadata.PackageNotFoundError, StopIteration):
+    except metadata.PackageNotFoundError, StopIteration:
         raise InputError(
             "MONAI Label is not installed here. It needs an environment of its own: see docs/monai-label.md"
         ) from None

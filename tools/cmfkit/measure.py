@@ -1,7 +1,5 @@
 """`cmfkit measure`: measurements from a user's plans and corrections, added to a case's results."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """OpenKBP's real CTs, whose only label is a clinical contour of the mandible."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

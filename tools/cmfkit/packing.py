@@ -1,7 +1,5 @@
 """`cmfkit pack`: each bundle with all the code that it needs, as a zip that is the same bytes each time."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import json
@@ -19,7 +17,7 @@ from cmf_common.weights import read_weights
 from cmfkit.bundles import ALL_BUNDLES, BUNDLES_DIR
 from cmfkit.chain import load_runner
 
-Files = dict[str, bytes]  # by their paths in the bundle
+type Files = dict[str, bytes]  # by their paths in the bundle
 _OWN_CARD = """# {bundle}, with a user's own weights
 
 Packed by cmfkit {version}. **These are not the shipped weights**, so cmfkit's accuracy figures and its rules for

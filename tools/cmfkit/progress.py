@@ -1,7 +1,5 @@
 """What the commands show while they work."""
 
-from __future__ import annotations
-
 import logging
 import sys
 from collections.abc import Callable, Iterator

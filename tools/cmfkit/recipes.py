@@ -1,7 +1,5 @@
 """`cmfkit train ian` and `cmfkit train skull`: each paper's stages in order, then the scores on the test cases."""
 
-from __future__ import annotations
-
 import logging
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`cmfkit reproduce`: Tables 2, 4 and 5 of the canal paper, on a user's data."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

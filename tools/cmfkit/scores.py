@@ -1,7 +1,5 @@
 """The figures of the model cards: `python -m cmfkit.scores simulated DIR`, or `openkbp DIR`, or `pddca DIR`."""
 
-from __future__ import annotations
-
 import argparse
 import math
 import tempfile

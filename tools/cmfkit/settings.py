@@ -1,7 +1,5 @@
 """The settings that users lay over the bundles' configs."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`cmfkit train`: runs a bundle's `train.json`, stage by stage, on simulated or stored examples."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path

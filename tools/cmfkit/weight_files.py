@@ -1,7 +1,5 @@
 """Users' own weights: which bundle each file is for, and the canal paper's checkpoints."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager

@@ -1,7 +1,5 @@
 """The two networks' passes over their tiles, and the merge onto the scan's grid."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Where, and how finely, the networks look."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import product
 
@@ -65,7 +63,7 @@ class PlanRefinement:
     def _tiles(self, grid: Grid, likely: Volume) -> list[Window]:
         cuts = [np.linspace(0, size, -(-size // self.tile) + 1).astype(int) for size in grid.shape]
         tiles = []
-        for tile in product(*(list(map(slice, edges[:-1], edges[1:])) for edges in cuts)):
+        for tile in product(*(list(map(slice, edges[:-1], edges[1:], strict=True)) for edges in cuts)):
             core = grid.cropped(tile)
             if box := likely.cropped(likely.grid.window(core.box)).box():
                 trimmed = core.window(box.grown(self.margin_mm))

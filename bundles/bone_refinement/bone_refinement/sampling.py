@@ -1,7 +1,5 @@
 """Training patches: the image, and a coarse mask with the faults that the coarse model's has."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

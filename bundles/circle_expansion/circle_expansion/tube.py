@@ -1,7 +1,5 @@
 """Circle expansion: a tube of fixed diameter around each traced line."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

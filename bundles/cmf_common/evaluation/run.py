@@ -1,7 +1,5 @@
 """Runs a bundle or the chain on labelled cases, and writes the scores."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """One case's results against its labels. Without results, as when a scan was refused, everything is a miss."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -21,7 +19,7 @@ from cmf_common.training.example import NOT_MANDIBLE, NOT_MIDFACE, UNKNOWN
 from cmf_common.training.folders import checked_labels
 from cmf_common.volume import Volume
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 _MAY_HIDE = {1: NOT_MANDIBLE, 2: NOT_MIDFACE}
 
 

@@ -1,7 +1,5 @@
 """A zipped export."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 import zipfile

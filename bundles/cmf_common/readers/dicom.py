@@ -1,7 +1,5 @@
 """Stacks a DICOM series, placing each slice by its own position."""
 
-from __future__ import annotations
-
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Finds the one series of slices among the DICOM files of an export."""
 
-from __future__ import annotations
-
 import re
 import warnings
 from dataclasses import dataclass

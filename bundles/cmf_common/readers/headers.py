@@ -1,7 +1,5 @@
 """What every format's header must satisfy before any voxel is read."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

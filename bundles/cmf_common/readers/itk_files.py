@@ -1,7 +1,5 @@
 """NRRD, MetaImage and GIPL, through ITK, which would quietly assume any geometry that a header leaves out."""
 
-from __future__ import annotations
-
 import gzip
 import os
 import re

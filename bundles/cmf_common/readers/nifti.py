@@ -1,7 +1,5 @@
 """NIfTI-1 and NIfTI-2. Their RAS becomes LPS here, and nowhere else."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Any

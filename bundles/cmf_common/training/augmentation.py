@@ -1,7 +1,5 @@
 """Random moves of a stored scan with all its labels."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The file from which a stage resumes exactly."""
 
-from __future__ import annotations
-
 import logging
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The pieces that `train.json` plugs into MONAI's trainer and evaluator."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a patch sampler may ask of a labelled scan, be it stored or simulated."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Protocol
 

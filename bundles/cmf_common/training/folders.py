@@ -1,7 +1,5 @@
 """A data list's cases as training examples. Voxels stay on disk; only a few points of each case are kept."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The canal paper's training blocks (sections 4.1, 4.2 and 5.1): the cells of a fixed grid over a centre crop."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

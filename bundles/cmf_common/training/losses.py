@@ -1,7 +1,5 @@
 """Losses that leave out what was not annotated."""
 
-from __future__ import annotations
-
 import torch
 from torch import nn
 

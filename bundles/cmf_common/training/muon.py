@@ -1,7 +1,5 @@
 """The default optimiser."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from typing import Any

@@ -1,7 +1,5 @@
 """The papers' own losses. Like the default ones, they leave out what was not annotated."""
 
-from __future__ import annotations
-
 import torch
 from torch import nn
 

@@ -1,7 +1,5 @@
 """Draws training patches from examples."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -16,9 +14,9 @@ from cmf_common.grid import Box, Grid
 from cmf_common.training.example import Example
 from cmf_common.training.submitted import as_examples
 
-Patch = dict[str, Any]
-Draft = Callable[[np.random.Generator], Patch]  # gives another patch each time that it is shown
-Sampler = Callable[[Example, np.random.Generator], Patch | Draft | None]
+type Patch = dict[str, Any]
+type Draft = Callable[[np.random.Generator], Patch]  # gives another patch each time that it is shown
+type Sampler = Callable[[Example, np.random.Generator], Patch | Draft | None]
 _POOLED = 32  # patches that each step chooses among
 
 

@@ -1,7 +1,5 @@
 """How the learning rate changes during a stage."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ignite.engine import State

@@ -1,7 +1,5 @@
 """One stage of a bundle's training, as a handler of MONAI's trainer."""
 
-from __future__ import annotations
-
 import logging
 import time
 from dataclasses import dataclass, field

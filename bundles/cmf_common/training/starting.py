@@ -1,7 +1,5 @@
 """The weights that a stage starts from."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

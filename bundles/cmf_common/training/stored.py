@@ -1,7 +1,5 @@
 """Labelled scans as training examples."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -15,7 +13,7 @@ from cmf_common.sides import Side
 from cmf_common.training.example import UNKNOWN, View
 from cmf_common.volume import Volume
 
-Points = dict[int, np.ndarray]
+type Points = dict[int, np.ndarray]
 
 
 def spread_points(labels: Volume | None) -> Points:

@@ -1,7 +1,5 @@
 """Training patches that hold a whole canal, straightened."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Training inside MONAI Label, which gives a list of `{"image", "label"}` and no output folder."""
 
-from __future__ import annotations
-
 import json
 import sys
 import tempfile

@@ -1,7 +1,5 @@
 """Inference: each traced side is cropped, expanded and decoded on its own, so the sides cannot join."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Training patches with a tracing."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

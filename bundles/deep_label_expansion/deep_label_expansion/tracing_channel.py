@@ -1,7 +1,5 @@
 """How the network is shown a tracing, in training and in use."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 

@@ -1,7 +1,5 @@
 """Where the network looks."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """From probabilities to one canal a side, and how far each can be trusted."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 

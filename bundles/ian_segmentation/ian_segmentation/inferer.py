@@ -1,7 +1,5 @@
 """The network's pass over the jaw."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The network of Jaskari et al., as the canal paper's section 4.1 describes it."""
 
-from __future__ import annotations
-
 import torch
 from torch import nn
 

@@ -1,7 +1,5 @@
 """Training patches, each with its position in the jaw."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The reasons why a canal is not `found`."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

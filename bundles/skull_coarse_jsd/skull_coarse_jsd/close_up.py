@@ -1,7 +1,5 @@
 """A second, finer look at each bone landmark."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

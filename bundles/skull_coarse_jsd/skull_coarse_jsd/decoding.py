@@ -1,7 +1,5 @@
 """From the joint prediction to landmarks and coarse bones."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 

@@ -1,7 +1,5 @@
 """The scan at 2 mm, and the three networks' passes over it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

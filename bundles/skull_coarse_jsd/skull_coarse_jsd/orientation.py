@@ -1,7 +1,5 @@
 """Recognises a head that lies otherwise than its header says, which would swap or scramble every result."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import torch

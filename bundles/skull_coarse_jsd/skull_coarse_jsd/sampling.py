@@ -1,7 +1,5 @@
 """Training patches for the segmentation model."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Catches the network counting teeth wrongly, as it may beside a gap."""
 
-from __future__ import annotations
-
 import math
 import re
 from dataclasses import dataclass, replace

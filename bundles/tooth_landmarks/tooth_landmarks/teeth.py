@@ -1,7 +1,5 @@
 """Inference: the crop, the network's pass and the decoding."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The baselines' networks, whose time does not depend on their weights, and the arithmetic in ours."""
 
-from __future__ import annotations
-
 import statistics
 import time
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The scans that are timed: one simulated head, and resampled copies of it."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

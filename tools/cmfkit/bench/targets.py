@@ -1,7 +1,5 @@
 """What is timed. This process stays small, since a child's peak memory counts that of its parent at the start."""
 
-from __future__ import annotations
-
 import importlib
 import json
 import os

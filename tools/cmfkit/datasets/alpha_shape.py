@@ -1,7 +1,5 @@
 """Smooths a jagged dense label (the canal paper, section 3.1)."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import ndimage
 from scipy.spatial import Delaunay

@@ -1,7 +1,5 @@
 """Labels against anatomy: a case that lies otherwise than its header says would teach the wrong sides."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

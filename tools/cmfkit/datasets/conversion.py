@@ -1,7 +1,5 @@
 """One case, read into cmfkit's own labels, and written as a case folder."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -66,7 +64,8 @@ class Converter:
 
     def __call__(self, source: Source, problems: Problems) -> Converted:
         """Each label file's problem is noted, and the others are still read."""
-        case, masks = _read_scan(source), Masks()
+        case = _read_scan(source)
+        masks: Masks = {}
         for path, meanings in source.labels.items():
             with problems.of(source.name):
                 for structure, mask in read_masks(path, meanings, self.given, case.scan.grid).items():

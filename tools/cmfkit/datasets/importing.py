@@ -1,7 +1,5 @@
 """Checks a whole data set and, if it is sound, writes its cases and their data list."""
 
-from __future__ import annotations
-
 import hashlib
 import logging
 import tempfile

@@ -1,7 +1,5 @@
 """Label files of any kind, as one mask for each structure on the scan's grid."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,8 +22,8 @@ _NAMES = {
     Structure.BACKGROUND: ["background"],
     Structure.IGNORE: ["ignore"],
 }
-Masks = dict[Structure, np.ndarray]
-Given = dict[str, Structure]  # by `--label`: a value or a segment's name, in lower case
+type Masks = dict[Structure, np.ndarray]
+type Given = dict[str, Structure]  # by `--label`: a value or a segment's name, in lower case
 
 
 def structure_named(name: str) -> Structure | None:

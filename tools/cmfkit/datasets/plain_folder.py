@@ -1,7 +1,5 @@
 """A clinic's own folder. A word in a file's name, or its folder's name, says what the file is."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The layouts of Maxillo and ToothFairy 1 to 3."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from cmf_common.scans import case_name

@@ -1,7 +1,5 @@
 """A case as it lies in a user's folder, and what is wrong with a set of them."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,7 +32,7 @@ class Structure(StrEnum):
     IGNORE = "ignore"  # left out of the loss
 
 
-Meanings = dict[int, Structure]
+type Meanings = dict[int, Structure]
 
 
 @dataclass

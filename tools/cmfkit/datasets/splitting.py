@@ -1,7 +1,5 @@
 """Which cases train, validate and test: as the user's files say, or else stratified at random."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """DICOM SEG on the source's own slices. The format carries the patient's and the study's identity."""
 
-from __future__ import annotations
-
 import warnings
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Closed surfaces of masks, for printing and planning."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path

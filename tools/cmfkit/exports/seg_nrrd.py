@@ -1,7 +1,5 @@
 """3D Slicer's segmentation format."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A stored canal as a line, with the stretches of it that cannot be trusted."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Cephalometry in a Frankfort frame. docs/measuring.md gives each definition in words."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

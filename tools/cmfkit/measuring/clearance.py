@@ -1,7 +1,5 @@
 """The least distance from a planned implant, or from a mask, to the canals."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property

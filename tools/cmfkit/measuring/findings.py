@@ -1,7 +1,5 @@
 """A case's labels, gathered once for the measurements and the report."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What users bring to `cmfkit measure`: implants, masks and corrected landmarks."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The canal's diameter, and its distances to the jaw's surfaces, in one section."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Cross-sections of the jaw along a canal."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,7 +42,7 @@ def jaw_up(mandible: Volume) -> np.ndarray:
     points_mm = mandible.grid.to_world(np.argwhere(sparse & ~ndimage.binary_erosion(sparse)) * step)
     try:
         hull = ConvexHull(points_mm)
-    except (QhullError, ValueError):
+    except QhullError, ValueError:
         return np.array([0.0, 0.0, 1.0])
     a, b, c = points_mm[hull.simplices].transpose(1, 0, 2)
     ups, areas = -hull.equations[:, :3], np.linalg.norm(np.cross(b - a, c - a), axis=1) / 2

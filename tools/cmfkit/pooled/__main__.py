@@ -1,7 +1,5 @@
 """Train several stages at once on simulated scans, for a set time: `python -m cmfkit.pooled bone:4 face:4 -o RUN`."""
 
-from __future__ import annotations
-
 import argparse
 import logging
 import time

@@ -1,7 +1,5 @@
 """One stage that learns from a pool of patches on the device."""
 
-from __future__ import annotations
-
 import logging
 from collections import deque
 

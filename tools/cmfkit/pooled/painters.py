@@ -1,7 +1,5 @@
 """Processes that paint patches without end."""
 
-from __future__ import annotations
-
 import itertools
 import os
 from collections.abc import Iterator, Sequence
@@ -15,7 +13,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from cmf_common.training.patches import Patches
 from cmfkit.simulator import anatomy
 
-Painted = dict[str, np.ndarray]  # a few patches, stacked; arrays need no shared memory, which containers are short of
+type Painted = dict[str, np.ndarray]  # a few patches, stacked; unlike tensors they need no shared memory
 _VIEWS = 4  # of each draft
 
 

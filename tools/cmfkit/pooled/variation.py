@@ -1,7 +1,5 @@
 """Makes a patch look new each time that it is shown. Nothing here waits for the device, so a CUDA graph can hold it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch

@@ -1,7 +1,5 @@
 """A lateral cephalogram made from the scan: parallel rays, so without a radiograph's magnification."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import ndimage
 

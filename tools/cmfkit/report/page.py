@@ -1,7 +1,5 @@
 """Puts the page together."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The jaw unrolled along its arch."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree

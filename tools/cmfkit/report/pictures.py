@@ -1,7 +1,5 @@
 """A picture to scale, with an overlay that can be switched off."""
 
-from __future__ import annotations
-
 import base64
 import io
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """Flat cuts: the three planes, and the sections along a canal."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

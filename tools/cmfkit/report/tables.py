@@ -1,7 +1,5 @@
 """Measurements in words, and the part of the page that `cmfkit measure` rewrites."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined

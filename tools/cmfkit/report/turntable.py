@@ -1,7 +1,5 @@
 """Shaded views of the labels from all around. They are pictures, so they print and need no graphics card."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

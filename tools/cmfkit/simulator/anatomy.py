@@ -1,7 +1,5 @@
 """The library of real anatomy that simulated people are assembled from. `cmfkit templates` builds it."""
 
-from __future__ import annotations
-
 import json
 from enum import IntEnum
 from functools import cache

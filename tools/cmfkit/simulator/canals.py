@@ -1,7 +1,5 @@
 """A random inferior alveolar canal inside a donor's mandible."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Fields on a grid, in torch: warped library volumes, noise and distances."""
 
-from __future__ import annotations
-
 from functools import cache
 
 import numpy as np

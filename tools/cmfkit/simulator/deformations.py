@@ -1,7 +1,5 @@
 """Random smooth maps that make one person's anatomy into another's."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
@@ -38,7 +36,7 @@ def bumps(
 ) -> PointMap:
     """Moves the surroundings of each centre by `usual_mm`, give or take `size_mm`."""
     moves_mm = rng.normal(size=centres_mm.shape).clip(-2.2, 2.2) * size_mm + usual_mm
-    widths = -2 * np.square(reach_mm)
+    widths = -2 * np.asarray(reach_mm) ** 2
     return lambda points_mm: points_mm + np.exp(cdist(points_mm, centres_mm, "sqeuclidean") / widths) @ moves_mm
 
 

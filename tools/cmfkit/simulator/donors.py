@@ -1,7 +1,5 @@
 """Whose anatomy a simulated person may be made of."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from cmfkit.simulator import anatomy

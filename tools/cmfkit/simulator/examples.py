@@ -1,7 +1,5 @@
 """Simulated scans as training examples, painted only where a sampler looks."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """A simulated example as a whole scan, and as a training folder."""
 
-from __future__ import annotations
-
 import tempfile
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """How one person's tissues look."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Scans of things that are no head, in which nothing may be found."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 

@@ -1,7 +1,5 @@
 """Paints a person onto a grid, layer by layer, as ideal Hounsfield values and true labels."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

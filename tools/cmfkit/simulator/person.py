@@ -1,7 +1,5 @@
 """A simulated person: parts of several real people, fitted together, deformed and posed."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import Enum
 from functools import partial

@@ -1,7 +1,5 @@
 """Rounded rods that add what the donors lack: a nose tip, airways, buried teeth, and things outside the body."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What a CT or CBCT scanner does to the ideal image."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -125,5 +123,5 @@ def _add_streaks(hu: torch.Tensor, canvas: Canvas) -> None:
         x, y, _ = (
             axis - at for axis, at in zip(canvas.axes_mm(window), canvas.grid.to_world(voxel).tolist(), strict=True)
         )
-        rays = sum(torch.sin(2 * int(count) * torch.atan2(x, y) + count) for count in canvas.rng.integers(2, 25, 3))
+        rays = sum(torch.sin(2 * count * torch.atan2(x, y) + count) for count in canvas.rng.integers(2, 25, 3).tolist())
         hu[window] += rays * canvas.rng.uniform(80, 600) / (1 + torch.hypot(x, y) / 8)

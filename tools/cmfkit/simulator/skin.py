@@ -1,7 +1,5 @@
 """Face landmarks that are defined as the skin over a bone's, and so are placed only once both are in one person."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import ndimage
 

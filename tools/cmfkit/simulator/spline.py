@@ -1,13 +1,11 @@
 """Smooth maps between two people's anatomy."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
-PointMap = Callable[[np.ndarray], np.ndarray]
+type PointMap = Callable[[np.ndarray], np.ndarray]
 
 
 class Spline:

@@ -1,7 +1,5 @@
 """Writes the anatomy library: label maps, and `points.json` with the model-labelled landmarks of each."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,7 +20,7 @@ from cmfkit.templates.mandibles import canal_course, place_mandible_points, upri
 from cmfkit.templates.surface_rules import Points, snap_table, surface_mm
 from cmfkit.templates.teeth import place_tooth_points, read_arch, split_arch
 
-Entry = tuple[str, Volume, Points]
+type Entry = tuple[str, Volume, Points]
 
 
 def build_library(data_dir: Path, library_dir: Path, makehuman_dir: Path | None = None) -> None:

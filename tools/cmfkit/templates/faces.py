@@ -1,7 +1,5 @@
 """Modelled faces, fitted over the reference head's bones. Both real CTs are stout, and cut off at the nose and chin."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 

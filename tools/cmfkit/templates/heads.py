@@ -1,7 +1,5 @@
 """Label maps of whole heads, in a frame with its origin at nasion and its axes along the midplane and Frankfort."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Random adult heads from MakeHuman's base mesh and morph targets, as the MPFB2 add-on lays them out."""
 
-from __future__ import annotations
-
 import gzip
 from collections.abc import Iterator
 from pathlib import Path

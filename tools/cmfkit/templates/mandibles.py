@@ -1,7 +1,5 @@
 """The 26 mandibular landmarks by rule, and the course of a labelled canal."""
 
-from __future__ import annotations
-
 import numpy as np
 from nibabel.affines import apply_affine
 

@@ -1,7 +1,5 @@
 """Fits the two bundles' shape models to simulated people."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Dental arches with one label a tooth, and their 34 landmarks each by rule."""
 
-from __future__ import annotations
-
 import json
 import re
 from pathlib import Path
