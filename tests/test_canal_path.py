@@ -47,3 +47,9 @@ def test_the_path_stops_at_the_mental_foramen():
 
 def test_nothing_is_made_of_nothing():
     assert find() is None
+
+
+def test_a_loop_in_front_of_the_foramen_is_kept_though_the_path_cuts_it_short():
+    foramen_mm = LINE[0] + np.array([3, 3, 1.5])
+    path = find(np.vstack([foramen_mm, LINE]), foramen_mm=foramen_mm)
+    assert KDTree(path.line_mm).query(LINE[0])[0] > 3 and path.chance.at(LINE[:1]) > 127
