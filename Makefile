@@ -9,7 +9,7 @@ demo: $(VENV)/installed
 	$(VENV)/bin/cmfkit run "$(SCAN)" -o demo
 
 test: $(VENV)/installed
-	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 THP_MEM_ALLOC_ENABLE=1 $(VENV)/bin/pytest --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/installed
 	$(VENV)/bin/ruff check .
