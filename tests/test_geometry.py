@@ -25,6 +25,21 @@ def test_resampling_and_binning_keep_a_linear_field(seed):
 
 
 @seeds
+def test_working_in_parts_changes_nothing(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    source, target = random_grid(rng, 30), random_grid(rng, 36)
+    volume = Volume(rng.integers(0, 1000, source.shape).astype(np.int16), source)
+    whole = volume.resampled(target, -7, as_float=True).voxels
+    monkeypatch.setattr("cmf_common.volume._PART_VOXELS", 3000)
+    np.testing.assert_allclose(volume.resampled(target, -7, as_float=True).voxels, whole, atol=0.01)
+    labels = Volume(np.digitize(np.linalg.norm(centres_mm(source) - 3, axis=-1), [5, 8]), source)
+    shell, ijk = labels.piece(1), np.argwhere(labels.voxels == 1)
+    assert shell.grid.shape == tuple(np.ptp(ijk, axis=0) + 1)
+    np.testing.assert_allclose(shell.points_mm(), source.to_world(ijk), atol=1e-6)
+    assert labels.piece(3).voxels.size == 0 and labels.box(lambda values: values > 2) is None
+
+
+@seeds
 def test_a_window_holds_every_voxel_of_the_box(seed):
     rng = np.random.default_rng(seed)
     grid, box = random_grid(rng), Box.around(rng.uniform(-25, 25, (3, 3)))

@@ -8,9 +8,10 @@ from mock_gpu import MockGpu
 
 from cmf_common.cases import Case, Job
 from cmf_common.interpolation import interpolated
-from cmf_common.precision import in_half_precision
+from cmf_common.precision import tuned_for
 from cmf_common.scans import read_volume
 from cmf_common.volume import Volume
+from cmf_common.weights import load_weights
 from cmfkit.chain import Chain, chain_of, load_runner
 
 
@@ -30,8 +31,10 @@ def test_a_tile_that_does_not_fit_is_split(simulated, chain_result):
 
 def test_half_precision_gives_the_same_answers():
     image = torch.rand(1, 1, 32, 32, 32, generator=torch.Generator().manual_seed(0))
-    network = load_runner("skull_coarse_jsd", device="cpu").network["bone"]
-    half, full = in_half_precision(network, torch.device("cuda"))(image), network(image)
+    runner = load_runner("skull_coarse_jsd", device="cpu")
+    load_weights(runner.network_def, runner.weights, runner.notes)
+    half = tuned_for(runner.network_def["bone"].eval(), torch.device("cuda"))(image)
+    full = runner.network["bone"](image)
     assert half.dtype == torch.float32 and not half.equal(full)
     torch.testing.assert_close(half, full, atol=0.1, rtol=0.02)
 

@@ -59,7 +59,7 @@ class Trunk(nn.Module):
     def decode(self, levels: list[torch.Tensor]) -> torch.Tensor:
         features = levels.pop()
         for up, merge in zip(self.up, self.merge):  # noqa: B905 (TorchScript's zip has no `strict`)
-            features = merge(up(features) + levels.pop())
+            features = merge(up(features).add_(levels.pop()))
         return features
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:

@@ -16,7 +16,7 @@ from cmf_common.markups import write_curves
 from cmf_common.sides import Side
 from cmf_common.tracings import centreline_file
 from cmf_common.tubes import arc_lengths_mm, draw_tube, evenly, long_axis, runs
-from cmf_common.volume import Volume
+from cmf_common.volume import Volume, occupied_window
 
 # Each reason to doubt a canal, and the points of its line that it holds for; True is all of them.
 type Doubts = dict[str, np.ndarray | bool]
@@ -109,11 +109,13 @@ class PathFinder:
         return seen.grid.to_world(taken)
 
     def _around(self, chance: Volume, line_mm: np.ndarray) -> Volume:
-        core, reach = Volume.empty(chance.grid), Volume.empty(chance.grid)
+        core, values = Volume.empty(chance.grid), (chance.voxels * 255).astype(np.uint8)
         inner_mm = line_mm[2:-2] if len(line_mm) > 5 else line_mm  # so that the core's round ends do not overshoot
         draw_tube(core, inner_mm, self.core_radius_mm)
-        draw_tube(reach, line_mm, self.widest_radius_mm)
-        values = np.maximum(chance.voxels * reach.voxels * 255, core.voxels * 255).astype(np.uint8)
+        some = np.argwhere(values)
+        far = KDTree(evenly(line_mm, 0.1)).query(chance.grid.to_world(some))[0] >= self.widest_radius_mm
+        values[tuple(some[far].T)] = 0
+        np.maximum(values, core.voxels * 255, out=values)
         numbers, sizes = pieces(values > HALF)
         values[(numbers != sizes.argmax()) & (numbers > 0)] = 0
         return Volume(values, chance.grid)
@@ -203,5 +205,6 @@ def _report(case: Case, side: Side, path: CanalPath, doubts: Doubts) -> None:
 def _drop_specks(labels: Volume, path: CanalPath, side: Side) -> None:
     """Resampling can cut a few voxels loose from the canal."""
     part = labels.voxels[labels.grid.window(path.chance.grid.box)]
+    part = part[occupied_window(part)]
     numbers, sizes = pieces(part == side)
     part[(numbers > 0) & (numbers != sizes.argmax())] = 0

@@ -33,7 +33,7 @@ def labels_on(grid: Grid, chances: Mapping[int, Volume], device: str = "cpu", ab
     """Each label where its chance, interpolated, is `above` that: by default, a half as a byte."""
     labels, depth = Volume.empty(grid), 8 if device == "cpu" else 64  # few slices' floats stay in a CPU's cache
     for label, chance in chances.items():
-        if box := Volume(chance.voxels > above, chance.grid).box():
+        if box := chance.box(lambda values: values > above):
             part = labels.cropped(grid.window(box.grown(float(chance.grid.spacing_mm.max()))))
             for start in range(0, part.grid.shape[2] if part.voxels.size else 0, depth):
                 stop = min(start + depth, part.grid.shape[2])
@@ -51,4 +51,4 @@ def pieces(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def volume_ml(chance: Volume) -> float:
-    return round(np.count_nonzero(chance.voxels > HALF) * chance.grid.voxel_mm3 / 1000, 2)
+    return round(sum(np.count_nonzero(plane > HALF) for plane in chance.voxels.T) * chance.grid.voxel_mm3 / 1000, 2)

@@ -9,6 +9,18 @@ from numpy.typing import ArrayLike
 type Window = tuple[slice, ...]
 
 
+def longest_axis(window: Window) -> int:
+    return int(np.argmax([part.stop - part.start for part in window]))
+
+
+def halves(window: Window) -> list[Window]:
+    """Cut across its longest axis."""
+    axis = longest_axis(window)
+    start, stop = window[axis].start, window[axis].stop
+    middle = (start + stop) // 2
+    return [(*window[:axis], half, *window[axis + 1 :]) for half in (slice(start, middle), slice(middle, stop))]
+
+
 @dataclass(frozen=True, eq=False)
 class Box:
     """A box along the LPS axes."""
@@ -96,7 +108,8 @@ class Grid:
 
     def contains(self, points_mm: ArrayLike) -> np.ndarray:
         ijk = self.to_index(points_mm)
-        return ((ijk >= -0.5) & (ijk <= np.array(self.shape) - 0.5)).all(axis=-1)
+        i, j, k = ((ijk[..., axis] >= -0.5) & (ijk[..., axis] <= size - 0.5) for axis, size in enumerate(self.shape))
+        return i & j & k
 
     def window(self, box: Box) -> Window:
         """Slices that hold all of this grid's voxels inside `box`; empty if there is none."""

@@ -44,5 +44,6 @@ def _along(values: torch.Tensor, dim: int, places: np.ndarray) -> torch.Tensor:
     above = (below + 1).clamp_(max=values.shape[dim] - 1)
     shares = torch.from_numpy(places % 1).to(values).view(-1, *[1] * (2 - dim))
     if dim == 2:  # `index_select` is slow along the last axis
-        return values[..., below].lerp_(values[..., above], shares)
+        low, high = (values.gather(2, index.expand(*values.shape[:2], -1)) for index in (below, above))
+        return low.lerp_(high, shares)
     return values.index_select(dim, below).lerp_(values.index_select(dim, above), shares)

@@ -1,14 +1,16 @@
 """Voxels on a grid, and their resampling."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
 
-from cmf_common.grid import Box, Grid, Window
+from cmf_common.grid import Box, Grid, Window, halves
 
-_SLAB_VOXELS = 8_000_000  # ITK copies what it is given, so a large volume goes to it in slabs
+type Test = Callable[[np.ndarray], np.ndarray]
+_PART_VOXELS = 8_000_000  # ITK copies what it is given, so a large volume goes to it in parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,17 +56,17 @@ class Volume:
 
     def piece(self, label: int) -> Volume:
         """The trimmed mask of a label. It holds no larger array alive."""
-        mask = self.trimmed().mask(label).trimmed()
-        return Volume(mask.voxels.copy("F"), mask.grid)
+        part = self.cropped(occupied_window(self.voxels, lambda values: values == label))
+        return Volume(np.equal(part.voxels, label, order="F"), part.grid)
 
     def points_mm(self) -> np.ndarray:
         """(n, 3) centres of the voxels that are not zero."""
         window = occupied_window(self.voxels)
         return self.grid.cropped(window).to_world(np.argwhere(self.voxels[window]))
 
-    def box(self) -> Box | None:
-        """A box around the voxels that are not zero."""
-        grid = self.trimmed().grid
+    def box(self, counts: Test = np.asarray) -> Box | None:
+        """A box around the voxels that count: by default, those that are not zero."""
+        grid = self.grid.cropped(occupied_window(self.voxels, counts))
         return grid.box if all(grid.shape) else None
 
     def at(self, points_mm: np.ndarray) -> np.ndarray:
@@ -79,14 +81,23 @@ class Volume:
 
     def resampled(self, grid: Grid, fill: float = 0, nearest: bool = False, as_float: bool = False) -> Volume:
         """This volume on `grid`, in its own type or as float32. Only the voxels that `grid` overlaps are touched."""
-        dtype = np.float32 if as_float else self.voxels.dtype
+        result = Volume(np.empty(grid.shape, np.float32 if as_float else self.voxels.dtype, order="F"), grid)
+        self._fill(result, fill, sitk.sitkNearestNeighbor if nearest else sitk.sitkLinear)
+        return result
+
+    def _fill(self, target: Volume, fill: float, method: int) -> None:
+        grid = target.grid
         source = self.cropped(self.grid.window(grid.box.grown(float(grid.spacing_mm.max()))))
         if source.voxels.size == 0:
-            return Volume(np.full(grid.shape, fill, dtype), grid)
-        method = sitk.sitkNearestNeighbor if nearest else sitk.sitkLinear
-        pixel = sitk.sitkFloat32 if as_float else sitk.sitkUnknown
-        image = sitk.Resample(source.to_itk(), grid.shape, sitk.Transform(), method, *_itk_geometry(grid), fill, pixel)
-        return Volume(sitk.GetArrayFromImage(image).T.view(dtype), grid)
+            target.voxels.fill(fill)
+        elif max(source.voxels.size, target.voxels.size) > _PART_VOXELS and max(grid.shape) > 16:
+            for half in halves(tuple(slice(0, size) for size in grid.shape)):
+                source._fill(target.cropped(half), fill, method)
+        else:
+            pixel = sitk.sitkFloat32 if target.voxels.dtype == np.float32 else sitk.sitkUnknown
+            geometry = _itk_geometry(grid)
+            image = sitk.Resample(source.to_itk(), grid.shape, sitk.Transform(), method, *geometry, fill, pixel)
+            target.voxels[:] = sitk.GetArrayViewFromImage(image).T
 
     def binned_toward(self, spacing_mm: float) -> Volume:
         """Block means, with blocks no larger than `spacing_mm`: the step that keeps downsampling from aliasing."""
@@ -96,7 +107,7 @@ class Volume:
         # Voxels that fill no block are dropped at the same end of the patient, whichever way the file's axes run.
         starts = np.where(self.grid.affine[:3, :3].sum(axis=0) < 0, np.array(self.grid.shape) % factors, 0)
         whole_blocks = self.cropped(tuple(map(slice, starts, self.grid.shape, strict=True)))
-        grid, depth = whole_blocks.grid.binned(factors), max(1, _SLAB_VOXELS // self.voxels[..., : factors[2]].size)
+        grid, depth = whole_blocks.grid.binned(factors), max(1, _PART_VOXELS // self.voxels[..., : factors[2]].size)
         means = np.empty(grid.shape, self.voxels.dtype, order="F")
         for start in range(0, grid.shape[2], depth):
             slab = Volume(whole_blocks.voxels[..., start * factors[2] : (start + depth) * factors[2]], self.grid)
@@ -106,10 +117,13 @@ class Volume:
         return Volume(means, grid)
 
 
-def occupied_window(voxels: np.ndarray) -> Window:
-    """The smallest slices around the voxels that are not zero; empty slices if there is none."""
-    plane = np.asarray(voxels.any(axis=2))
-    hits = [np.flatnonzero(line) for line in (plane.any(axis=1), plane.any(axis=0), voxels.any(axis=(0, 1)))]
+def occupied_window(voxels: np.ndarray, counts: Test = np.asarray) -> Window:
+    """The smallest slices around the voxels that count; empty slices if there is none. No whole mask is made."""
+    plane, depths = np.zeros(voxels.shape[:2], bool), list[np.bool_]()
+    for slab in map(counts, np.array_split(voxels, voxels.size // _PART_VOXELS + 1, axis=2)):
+        plane |= slab.any(axis=2)
+        depths.extend(np.ravel(slab.any(axis=(0, 1))))
+    hits = [np.flatnonzero(line) for line in (plane.any(axis=1), plane.any(axis=0), depths)]
     return tuple(slice(int(hit[0]), int(hit[-1]) + 1) if hit.size else slice(0, 0) for hit in hits)
 
 

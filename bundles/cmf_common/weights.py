@@ -12,7 +12,7 @@ from cmf_common.errors import InputError
 from cmf_common.files import replacing
 from cmf_common.landmark_list import STANDARD, LandmarkList
 from cmf_common.notes import NOTES_KEY, Notes
-from cmf_common.precision import in_half_precision
+from cmf_common.precision import tuned_for
 
 
 def read_weights(path: Path) -> dict[str, Any]:
@@ -75,4 +75,4 @@ def for_inference(network: nn.Module, weights: str | None, device: str | torch.d
     for block in [module for module in network.eval().modules() if isinstance(module, ConvBlock)]:
         block.fold_norm()
     network.to(device, memory_format=torch.channels_last_3d).requires_grad_(False)  # type: ignore[call-overload]
-    return in_half_precision(network, torch.device(device))
+    return tuned_for(network, torch.device(device))

@@ -8,7 +8,7 @@ from torch import nn
 
 from bone_refinement.planning import Plan
 from cmf_common.chances import BONES, as_bytes, labels_on, volume_ml
-from cmf_common.grid import Grid, Window
+from cmf_common.grid import Grid, Window, halves, longest_axis
 from cmf_common.inferer import Inferer
 from cmf_common.interpolation import interpolated
 from cmf_common.runner import Data
@@ -34,16 +34,12 @@ class TileInferer(Inferer):
 
     def _chances(self, plan: Plan, window: Window, network: nn.Module) -> np.ndarray:
         """A tile that the GPU has no room for is halved."""
-        axis = int(np.argmax(plan.grid.cropped(window).shape))
-        start, stop = window[axis].start, window[axis].stop
         try:
             return self._in_one_pass(plan, window, network)
         except torch.OutOfMemoryError:
-            if stop - start <= 2 * self.multiple:
+            if max(plan.grid.cropped(window).shape) <= 2 * self.multiple:
                 raise
-        halves = (slice(start, (start + stop) // 2), slice((start + stop) // 2, stop))
-        parts = [self._chances(plan, (*window[:axis], half, *window[axis + 1 :]), network) for half in halves]
-        return np.concatenate(parts, axis + 1)
+        return np.concatenate([self._chances(plan, half, network) for half in halves(window)], longest_axis(window) + 1)
 
     def _in_one_pass(self, plan: Plan, window: Window, network: nn.Module) -> np.ndarray:
         core = plan.grid.cropped(window)

@@ -1,5 +1,6 @@
 """The baselines' networks, whose time does not depend on their weights, and the arithmetic in ours."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -50,10 +51,14 @@ def machine() -> tuple[int, float]:
     return torch.get_num_threads(), 2 * 3072**3 / 1e9 / quickest_s
 
 
+def _conv_flop(image: torch.Size, kernel: torch.Size, *options: object, out_shape: torch.Size) -> int:
+    return 2 * math.prod(out_shape) * math.prod(kernel[1:])
+
+
 def stage_gflop(scan: Path) -> dict[str, float]:
     case, counts = Case(Job(scan, scan.with_name("unused"))), {}
     for runner in Chain(settings={"device": "cpu"}).runners:
-        with FlopCounterMode(display=False) as counter:
+        with FlopCounterMode(display=False, custom_mapping={torch.ops.aten.mkldnn_convolution: _conv_flop}) as counter:
             runner.process(case)
         counts[runner.name] = counter.get_total_flops() / 1e9
     return counts
