@@ -19,7 +19,8 @@ from cmf_common.scans import read_scan, read_volume
 from cmf_common.structures import STRUCTURES
 from cmf_common.volume import Volume
 from cmfkit.exports.dicom_seg import segmentation_of
-from cmfkit.exports.meshes import mesh_of, write_stl
+from cmfkit.exports.meshes import mesh_of, voxel_surface, write_stl
+from cmfkit.exports.seg_nrrd import write_seg_nrrd
 
 
 def require_solid(path, mask):
@@ -40,6 +41,27 @@ def test_a_sponge_that_the_field_cuts_on_any_grid(seed, tmp_path):
     rng = np.random.default_rng(seed)
     grid = random_grid(rng, 24)
     solid_of(Volume(ndimage.gaussian_filter(rng.normal(size=grid.shape), 0.7 + seed / 3) > 0, grid), tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_slabs_that_are_decimated_apart_join_without_a_gap(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr("cmfkit.exports.meshes._SLAB_FACES", 50_000)
+    rng = np.random.default_rng(seed)
+    grid = random_grid(rng, 30, (0.4, 0.5))
+    mask = Volume(ndimage.gaussian_filter(rng.normal(size=grid.shape), 2) > 0, grid)
+    before = len(voxel_surface(mask).faces)
+    assert before > 100_000 and len(solid_of(mask, tmp_path).faces) < before / 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_segmentation_lies_on_any_grid(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    grid, path = random_grid(rng, 10), tmp_path / "labels.seg.nrrd"
+    bones, canal = (Volume(rng.integers(0, 3, grid.shape, np.uint8), grid) for _ in range(2))
+    write_seg_nrrd(bones, canal, {}, path)
+    expected, by_itk = np.where(canal.voxels, canal.voxels + 2, bones.voxels), read_volume(path)
+    assert by_itk.grid.matches(grid, 1e-6)
+    assert np.array_equal(by_itk.voxels, expected) and np.array_equal(nrrd.read(str(path))[0], expected)
 
 
 def test_a_ball_is_smooth_and_decimated(tmp_path):

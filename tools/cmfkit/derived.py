@@ -57,9 +57,10 @@ class Derived:
 
             files[REPORT] = partial(write_report, findings)
             for one in STRUCTURES:
-                if (mask := (findings.bones if one.group == "bones" else findings.canal).piece(one.label)).voxels.size:
+                volume = findings.bones if one.group == "bones" else findings.canal
+                if any(one.label in plane for plane in volume.voxels.T):
                     title = f"{one.name}, {one.entry(findings.summary)['status']}"
-                    files[f"meshes/{one.stem}.stl"] = partial(_write_mesh, mask, title)
+                    files[f"meshes/{one.stem}.stl"] = partial(_write_mesh, volume, one.label, title)
             files["segmentation.seg.nrrd"] = partial(write_seg_nrrd, *labels)
         if self.dicom_seg:
             from cmfkit.exports.dicom_seg import segmentation_of
@@ -68,5 +69,5 @@ class Derived:
         return files
 
 
-def _write_mesh(mask: Volume, title: str, path: Path) -> None:
-    write_stl(mesh_of(mask), title, path)
+def _write_mesh(labels: Volume, label: int, title: str, path: Path) -> None:
+    write_stl(mesh_of(labels.piece(label)), title, path)

@@ -13,7 +13,7 @@ from cmf_common.grid import Grid
 from cmf_common.volume import Volume
 
 _FINEST_MM = 0.4  # bones are refined at this spacing, so a finer grid adds triangles and no detail
-_SMALL_FACES, _KEPT_SHARE = 20_000, 0.2
+_SMALL_FACES, _SLAB_FACES, _KEPT_SHARE = 20_000, 400_000, 0.2
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,12 @@ class Mesh:
             vertices_mm += rate * (links @ vertices_mm / counts - vertices_mm)
         return replace(self, vertices_mm=vertices_mm)
 
+    def welded(self) -> Mesh:
+        """With one vertex at each position."""
+        keys = np.ascontiguousarray(self.vertices_mm, np.float32).view("V12")[:, 0]  # far quicker to sort than rows
+        _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
+        return Mesh(self.vertices_mm[firsts], numbers[self.faces])
+
     def inflated_to(self, volume_mm3: float) -> Mesh:
         """Every vertex moves the same distance along its normal."""
         corners, count = self.faces.ravel(), len(self.vertices_mm)
@@ -63,7 +69,8 @@ def mesh_of(mask: Volume) -> Mesh:
     """Smoothed, decimated, and of the mask's volume."""
     mask = mask.trimmed()
     volume_mm3 = np.count_nonzero(mask.voxels) * mask.grid.voxel_mm3
-    mesh = _decimated(_smooth_surface(_no_finer_than_needed(mask)))
+    mask = _no_finer_than_needed(mask)  # lets go of the finer one
+    mesh = _decimated(_smooth_surface(mask))
     for _ in range(10):
         if abs(mesh.volume_mm3 / volume_mm3 - 1) > 0.002:
             mesh = mesh.inflated_to(volume_mm3)
@@ -85,20 +92,32 @@ def _no_finer_than_needed(mask: Volume) -> Volume:
 
 
 def _decimated(mesh: Mesh) -> Mesh:
-    import fast_simplification
     import manifold3d
 
     if len(mesh.faces) <= _SMALL_FACES:
         return mesh
-    count = max(_SMALL_FACES, int(_KEPT_SHARE * len(mesh.faces)))
-    vertices_mm, faces = fast_simplification.simplify(mesh.vertices_mm, mesh.faces, target_count=count)
+    fewer = _collapsed(mesh, max(_SMALL_FACES / len(mesh.faces), _KEPT_SHARE))
     # Collapsing edges pinches narrow tunnels shut. Manifold gives each sheet there its own vertices, and a slight
     # relaxation parts them, since STL knows a vertex only by its position.
-    solid = manifold3d.Manifold(manifold3d.Mesh(vertices_mm.astype(np.float32), faces.astype(np.uint32))).to_mesh()
+    solid = manifold3d.Manifold(manifold3d.Mesh(fewer.vertices_mm, fewer.faces.astype(np.uint32))).to_mesh()
     if not len(solid.tri_verts):
         return mesh
     parted = Mesh(np.array(solid.vert_properties), np.array(solid.tri_verts, np.int32)).relaxed(0.02)
-    return parted if len(np.unique(parted.vertices_mm, axis=0)) == len(parted.vertices_mm) else mesh
+    return parted if len(parted.welded().vertices_mm) == len(parted.vertices_mm) else mesh
+
+
+def _collapsed(mesh: Mesh, share: float) -> Mesh:
+    """Slab by slab, as marching cubes lists the faces: a whole skull takes a gigabyte, and longer. Seams stay fixed."""
+    from fast_simplification import simplify
+
+    vertices, faces, count = [], [], 0
+    for slab in np.array_split(mesh.faces, -(-len(mesh.faces) // _SLAB_FACES)):
+        used_mm = mesh.vertices_mm[slab.min() : slab.max() + 1]
+        kept_mm, kept = simplify(used_mm, slab - slab.min(), target_count=int(share * len(slab)), preserve_border=True)
+        vertices.append(kept_mm)
+        faces.append(kept + count)
+        count += len(kept_mm)
+    return Mesh(np.vstack(vertices, dtype=np.float32), np.vstack(faces)).welded()
 
 
 def write_stl(mesh: Mesh, title: str, path: Path) -> None:

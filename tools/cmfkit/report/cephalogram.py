@@ -26,8 +26,9 @@ def cephalogram(findings: Findings) -> Picture | None:
     spacing_mm = np.array([1.5, _PIXEL_MM, _PIXEL_MM])
     grid = Grid.centred(box.centre_mm, np.ceil(box.size_mm / spacing_mm + 1), spacing_mm)
     span = scan.levels.bone - scan.levels.soft
-    density = (volume.resampled(grid, scan.levels.soft - span, as_float=True).voxels - scan.levels.soft) / span
-    shadow = np.sqrt((density.clip(0.1, 1.6) - 0.1 + 0.06 * (density > -0.25)).sum(axis=0))
+    greys = volume.resampled(grid, scan.levels.soft - span, as_float=True).voxels
+    densities = ((plane - scan.levels.soft) / span for plane in greys.T)
+    shadow = np.sqrt([(one.clip(0.1, 1.6) - 0.1 + 0.06 * (one > -0.25)).sum(axis=1) for one in densities]).T
     shadow += 1.5 * (shadow - ndimage.gaussian_filter(shadow, 4))
     corner_mm = turn[:3, :3].T @ (grid.to_world([0, -0.5, grid.shape[2] - 0.5]))
     marks = marks_of(findings.landmarks, USED, corner_mm, turn[1:3, :3], named=True)
