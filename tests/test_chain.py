@@ -185,3 +185,8 @@ def test_the_python_api_gives_what_the_command_wrote(simulated, chain_result, tm
 def test_help_loads_no_heavy_library():
     check = "import sys, cmfkit.cli; sys.exit(bool({'torch', 'numpy', 'monai'} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_a_scan_can_be_read_before_torch_has_loaded():
+    check = "import sys, cmfkit.commands, cmf_common.jobs; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0

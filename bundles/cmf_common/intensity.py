@@ -1,16 +1,22 @@
-"""Grey values on a common scale, whether or not the scanner wrote Hounsfield units."""
+"""Grey values on a common scale, whether or not the scanner wrote Hounsfield units.
+
+Importing this loads neither torch nor `scipy.signal`, so that a scan can be read while they load.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from scipy import ndimage, signal
+import scipy
+from scipy import ndimage
 
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid
-from cmf_common.interpolation import interpolated
 from cmf_common.volume import Volume
+
+if TYPE_CHECKING:
+    import torch
 
 AIR, DENSEST = -0.4, 2.0
 
@@ -61,7 +67,7 @@ def _soft_tissue(values: np.ndarray) -> float:
     low, high = np.percentile(values, 0.5), np.percentile(values[values > values.mean()], 90)
     counts, edges = np.histogram(values, 128, (low, high + 0.25 * (high - low)))
     density = ndimage.gaussian_filter1d(counts / values.size, 2, mode="constant")
-    peaks = signal.find_peaks(np.pad(density, 1), prominence=min(0.002, density.max() / 2))[0] - 1
+    peaks = scipy.signal.find_peaks(np.pad(density, 1), prominence=min(0.002, density.max() / 2))[0] - 1
     darkest, *others = (edges[peaks] + edges[peaks + 1]) / 2
     soft = darkest
     for peak in others:
@@ -123,10 +129,11 @@ class Scan:
 
     def sample(self, grid: Grid) -> torch.Tensor:
         """Normalised values on `grid`, with air outside the scan."""
+        from cmf_common.interpolation import interpolated
+
         spacing_mm = float(grid.spacing_mm.min())
         source = self.volume.cropped(self.grid.window(grid.box.grown(2 * spacing_mm)))
-        if source.voxels.size == 0:
-            return torch.full(grid.shape, float(self.levels.lowest), device=self.device)
-        source = source.binned_toward(spacing_mm)
+        if source.voxels.size:
+            source = source.binned_toward(spacing_mm)
         air = self.levels.soft + self.levels.lowest * (self.levels.bone - self.levels.soft)
         return self.levels.normalised(interpolated(source, grid, air, self.device))

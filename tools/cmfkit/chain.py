@@ -1,5 +1,7 @@
 """The chain: the bundles' own inference configs, run in order in one process."""
 
+import ctypes
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -45,6 +47,7 @@ class Chain:
         for runner in self.runners:
             on_stage(case.job, runner.name)
             runner.process(case)
+            _release_freed_memory()
 
     def finish(self, case: Case, derived: Derived, on_stage: OnStage = lambda job, stage: None) -> bool:
         """Make all of a case's results, or return False if this very chain has stored them before."""
@@ -64,3 +67,9 @@ class Chain:
         if not ranks.rank() and (len(jobs) > 1 or not failures):
             write_cohort(jobs[0].folder.parent, failures)
         raise_failures(failures, len(jobs))
+
+
+def _release_freed_memory() -> None:
+    """glibc keeps what a stage's tensors took, some 0.3 GB, and the next stage's larger ones cannot use it."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -23,7 +23,11 @@ class Parser(argparse.ArgumentParser):
 def program() -> int:
     """`main` in a process of its own, which may be tuned for it."""
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch otherwise faults each large tensor in by small pages
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle threads otherwise spin on torch's cores
+    sys.setswitchinterval(0.001)  # a thread that reads or writes otherwise waits 5 ms after each small block
     gc.set_threshold(200_000)  # importing torch and MONAI makes a million objects and no garbage
+    if sys.argv[1:2] == ["run"]:  # MONAI imports ignite if it can, and with it much of torch that only training needs
+        sys.modules["ignite"] = None  # type: ignore[assignment]
     try:
         return main()
     finally:

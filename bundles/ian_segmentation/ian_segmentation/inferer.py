@@ -25,4 +25,5 @@ class CanalInferer(Inferer):
             mirrored = network(image.flip(0)[None, None], corners[None])[0]
             for own, other in enumerate((0, 2, 1)):
                 logits[own].lerp_(mirrored[other].flip(0), 0.5)
+            del mirrored
         return logits.softmax(dim=0)[1:].cpu().numpy()
