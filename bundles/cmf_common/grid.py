@@ -64,7 +64,7 @@ class Grid:
 
     @classmethod
     def aligned(cls, origin_mm: ArrayLike, shape: ArrayLike, spacing_mm: ArrayLike) -> Grid:
-        """A grid along the LPS axes: the only kind that the networks see."""
+        """A grid along the LPS axes."""
         affine = np.eye(4)
         affine[:3, :3] *= np.asarray(spacing_mm)
         affine[:3, 3] = origin_mm
@@ -128,6 +128,12 @@ class Grid:
         affine = self.affine @ np.diag([*factors, 1])
         affine[:3, 3] = self.to_world((factors - 1) / 2)
         return Grid(tuple(int(n) for n in np.array(self.shape) // factors), affine)
+
+    def halved(self) -> Grid:
+        """The grid whose blocks of two are this one's voxels."""
+        affine = self.affine @ np.diag([0.5, 0.5, 0.5, 1])
+        affine[:3, 3] = self.to_world([-0.25] * 3)
+        return Grid(tuple(2 * size for size in self.shape), affine)
 
     def matches(self, other: Grid, tolerance_mm: float = 0.01) -> bool:
         corners_ijk = Box(np.zeros(3), np.array(self.shape, float)).corners_mm

@@ -7,8 +7,9 @@ import torch
 from scipy.special import softmax
 
 from cmf_common.blocks import device_of
-from cmf_common.grid import Box, Grid
+from cmf_common.grid import Grid
 from cmf_common.landmarks import Landmark, Status
+from cmf_common.pose import Pose
 from cmf_common.runner import Data
 
 
@@ -50,7 +51,9 @@ class LookCloser:
     def _maps(self, data: Data, rows: list[int], first_mm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The (landmarks, n, 3) centres of the cells around each first place, and their (landmarks, n) logits."""
         network, margin_mm = data["network"]["close_up"], 2 * self.spacing_mm * (self.reach + 2)
-        grid = Grid.anchored(Box.around(first_mm).grown(margin_mm), self.spacing_mm, self.multiple)
+        grid = Pose.stored_in(data["case"].results).grid_around(
+            first_mm, lambda box: Grid.anchored(box.grown(margin_mm), self.spacing_mm, self.multiple)
+        )
         cells, steps = grid.binned(2), np.indices([2 * self.reach + 1] * 3).reshape(3, -1).T - self.reach
         near = cells.to_index(first_mm).round().astype(int)[:, None] + steps
         inputs = data["case"].scan.sample(grid)[None, None], torch.tensor(rows), torch.from_numpy(near)

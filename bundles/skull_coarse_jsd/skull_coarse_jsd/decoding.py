@@ -4,31 +4,43 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import torch
 from scipy import ndimage
 
 from cmf_common.chances import BONES, HALF, as_bytes, coarse_file, labels_on, pieces, volume_ml
 from cmf_common.errors import InputError
-from cmf_common.grid import Box
+from cmf_common.grid import Box, Grid
 from cmf_common.heatmaps import Decoder
 from cmf_common.landmark_list import LandmarkList
 from cmf_common.landmarks import GROUPS, ON_MANDIBLE, ON_SKULL, Landmark, Landmarks, positions, rows
+from cmf_common.pose import Pose
 from cmf_common.runner import Data
 from cmf_common.volume import Volume
+from skull_coarse_jsd.levelling import LookUpright
 
 
 @dataclass
 class DecodeLandmarks:
     landmarks: LandmarkList
     decoder: Decoder
+    upright: LookUpright | None = None
 
     def __call__(self, data: Data) -> Data:
         if how := data["pred"].misoriented:
             raise InputError(f"{data['case'].job.image}: the head is {how} against the header; correct its orientation")
-        grid = data["grid"].cropped(data["pred"].window)
-        landmarks: Landmarks = dict.fromkeys(GROUPS["bone"] + GROUPS["face"], Landmark())
-        for group, logits in data["pred"].heatmaps.items():
-            landmarks |= self.decoder(logits, self.landmarks.names(group), grid, data["case"].grid)
+        decode, pose = partial(self._decode, data["case"].grid), Pose()
+        landmarks = decode(data["pred"].heatmaps, data["grid"].cropped(data["pred"].window))
+        data["pred"].heatmaps.clear()  # a second pass needs their room
+        if self.upright:
+            landmarks, pose = self.upright(data, landmarks, decode)
+        pose.store_in(data["case"].results)
         return data | {"landmarks": landmarks, "bone_names": self.landmarks.names("bone")}
+
+    def _decode(self, field: Grid, heatmaps: dict[str, torch.Tensor], grid: Grid) -> Landmarks:
+        landmarks: Landmarks = dict.fromkeys(GROUPS["bone"] + GROUPS["face"], Landmark())
+        for group, logits in heatmaps.items():
+            landmarks |= self.decoder(logits, self.landmarks.names(group), grid, field)
+        return landmarks
 
 
 @dataclass

@@ -10,6 +10,7 @@ from cmf_common.blocks import device_of
 from cmf_common.grid import Grid, Window
 from cmf_common.heatmaps import predict_heatmaps
 from cmf_common.inferer import Inferer
+from cmf_common.intensity import Scan
 from cmf_common.landmark_list import LandmarkList
 from cmf_common.runner import Data
 from cmf_common.volume import occupied_window
@@ -27,11 +28,12 @@ class Downsample:
     def __call__(self, data: Data) -> Data:
         scan = data["case"].scan
         grid = Grid.anchored(scan.grid.box, self.spacing_mm, self.multiple)
+        return data | {"image": self.on(grid, scan), "grid": grid}
+
+    def on(self, grid: Grid, scan: Scan) -> torch.Tensor:
         if scan.grid.voxel_mm3 >= self.fine_below_mm**3:
-            return data | {"image": scan.sample(grid), "grid": grid}
-        halved = scan.sample(Grid.centred(grid.box.centre_mm, 2 * np.array(grid.shape), self.spacing_mm / 2))
-        means = nn.functional.avg_pool3d(halved.permute(2, 1, 0)[None], 2)[0].permute(2, 1, 0)
-        return data | {"image": means, "grid": grid}
+            return scan.sample(grid)
+        return nn.functional.avg_pool3d(scan.sample(grid.halved()).permute(2, 1, 0)[None], 2)[0].permute(2, 1, 0)
 
 
 @dataclass(frozen=True)
@@ -56,18 +58,19 @@ class JointInferer(Inferer):
         bones = predict_heatmaps(image, network["segmentation"], [0, 1, 2] if self.mirror else None)
         bones = bones.contiguous().softmax(dim=0)[1:]
         window = self._around((bones.sum(dim=0) > 0.5).cpu().numpy())
-        heatmaps = {
-            group: predict_heatmaps(
-                image[window], network[group], self.landmarks.mirror_order(group) if self.mirror else None
-            )
-            for group in ("bone", "face")
-            if group in network
-        }
+        heatmaps = self.heatmaps(image[window], network)
         misoriented = None
         if self.orientation and "bone" in heatmaps:
             batch = image[window].to(device_of(network))[None, None]
             misoriented = self.orientation(batch, heatmaps["bone"], network["bone"])
         return JointPrediction(bones, window, heatmaps, misoriented)
+
+    def heatmaps(self, image: torch.Tensor, network: nn.ModuleDict) -> dict[str, torch.Tensor]:
+        return {
+            group: predict_heatmaps(image, network[group], self.landmarks.mirror_order(group) if self.mirror else None)
+            for group in ("bone", "face")
+            if group in network
+        }
 
     def _around(self, bone: np.ndarray) -> Window:
         window = []

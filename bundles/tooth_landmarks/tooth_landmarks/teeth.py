@@ -14,6 +14,7 @@ from cmf_common.heatmaps import Decoder, predict_heatmaps
 from cmf_common.inferer import Inferer
 from cmf_common.landmark_list import LandmarkList
 from cmf_common.landmarks import GROUPS, Landmark, Status, paired, positions, rows
+from cmf_common.pose import Pose
 from cmf_common.runner import Data
 from cmf_common.volume import Volume
 
@@ -41,12 +42,17 @@ class CropToTeeth:
             )
         anchors_mm = positions(landmarks)[rows(paired(*self.anchors))]
         anchors_mm = anchors_mm[np.isfinite(anchors_mm[:, 0])]
-        if (box := Box.around(anchors_mm) if len(anchors_mm) else _found_mandible(case)) is None:
-            return data
+        if not len(anchors_mm):
+            if (box := _found_mandible(case)) is None:
+                return data
+            anchors_mm = box.corners_mm
+        grid = Pose.stored_in(case.results).grid_around(anchors_mm, self._cover)
+        return data | {"image": case.scan.sample(grid), "grid": grid}
+
+    def _cover(self, box: Box) -> Grid:
         half_mm = np.clip(box.grown(self.margin_mm).size_mm, self.least_size_mm, self.most_size_mm) / 2
         cover = Grid.anchored if self.anchored else Grid.covering
-        grid = cover(Box(box.centre_mm - half_mm, box.centre_mm + half_mm), self.spacing_mm, self.multiple)
-        return data | {"image": case.scan.sample(grid), "grid": grid}
+        return cover(Box(box.centre_mm - half_mm, box.centre_mm + half_mm), self.spacing_mm, self.multiple)
 
 
 def _found_mandible(case: Case) -> Box | None:
