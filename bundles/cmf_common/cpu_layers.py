@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from cmf_common.blocks import ConvBlock, SegmentationNet
+from cmf_common.blocks import ConvBlock, SegmentationNet, Trunk
 
 _SLAB_CELLS = 40_000  # whose logits stay in the cache
 
@@ -11,8 +11,9 @@ _SLAB_CELLS = 40_000  # whose logits stay in the cache
 def quicken(network: nn.Module) -> None:
     """Swap them into a network that has its weights, and that will only infer."""
     for module in list(network.modules()):
-        if isinstance(module, ConvBlock) and torch.backends.mkldnn.is_available():
-            module[0] = _OneDnnConv(module[0])
+        if isinstance(module, Trunk) and torch.backends.mkldnn.is_available():  # the paper's blocks may pad otherwise
+            for block in [block for block in module.modules() if isinstance(block, ConvBlock)]:
+                block[0] = _OneDnnConv(block[0])
         elif isinstance(module, SegmentationNet):
             module.add_module("classes", _MatrixHead(module.classes))
 
@@ -22,7 +23,7 @@ class _OneDnnConv(nn.Module):
 
     def __init__(self, conv: nn.Module) -> None:
         super().__init__()
-        assert isinstance(conv, nn.Conv3d)
+        assert isinstance(conv, nn.Conv3d) and conv.padding_mode == "zeros"
         self.conv, self.layout = conv, (list(map(int, conv.padding)), conv.stride, conv.dilation, conv.groups)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:

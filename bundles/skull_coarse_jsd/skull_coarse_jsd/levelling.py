@@ -44,7 +44,7 @@ class LookUpright:
             return first, Pose()
         spacing_mm, multiple = self.downsample.spacing_mm, self.inferer.multiple
         margin_mm = self.inferer.margin * spacing_mm
-        grid = pose.grid_around(bone_mm, lambda box: Grid.covering(box.grown(margin_mm), spacing_mm, multiple))
+        grid = pose.grid_around(bone_mm, lambda box: Grid.anchored(box.grown(margin_mm), spacing_mm, multiple))
         second = decode(self.inferer.heatmaps(self.downsample.on(grid, data["case"].scan), data["network"]), grid)
         gain = sum(second[name].confidence - first[name].confidence for name in first)
         return (second, pose) if gain > 0 else (first, Pose())
