@@ -117,6 +117,10 @@ class Grid:
         start, stop = np.clip([np.floor(ijk.min(axis=0)), np.ceil(ijk.max(axis=0)) + 1], 0, self.shape).astype(int)
         return tuple(map(slice, start, stop, strict=True))
 
+    def moved(self, matrix: np.ndarray) -> Grid:
+        """The grid at the positions that the 4x4 `matrix` takes this one's to."""
+        return Grid(self.shape, matrix @ self.affine)
+
     def cropped(self, window: Window) -> Grid:
         affine = self.affine.copy()
         affine[:3, 3] = self.to_world([part.start for part in window])

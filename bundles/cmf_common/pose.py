@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from nibabel.affines import from_matvec
 from scipy.spatial.transform import Rotation
 
 from cmf_common.grid import Box, Grid
@@ -27,9 +28,11 @@ class Pose:
         if any(self.turn_deg):
             results.summary[_KEY] = list(self.turn_deg)
 
+    @property
+    def axes(self) -> np.ndarray:
+        """Its columns are the head's left, back and up."""
+        return Rotation.from_rotvec(self.turn_deg, degrees=True).as_matrix()
+
     def grid_around(self, points_mm: np.ndarray, cover: Callable[[Box], Grid]) -> Grid:
         """A grid along the head's axes. `cover` makes it from the points' box, as that would be were it upright."""
-        turn = np.eye(4)
-        turn[:3, :3] = Rotation.from_rotvec(self.turn_deg, degrees=True).as_matrix()
-        upright = cover(Box.around(points_mm @ turn[:3, :3]))
-        return Grid(upright.shape, turn @ upright.affine)
+        return cover(Box.around(points_mm @ self.axes)).moved(from_matvec(self.axes))

@@ -44,8 +44,7 @@ class Volume:
         return Volume(self.voxels[window], self.grid.cropped(window))
 
     def moved(self, matrix: np.ndarray) -> Volume:
-        """The same voxels, at the positions that the 4x4 `matrix` takes theirs to."""
-        return Volume(self.voxels, Grid(self.grid.shape, matrix @ self.grid.affine))
+        return Volume(self.voxels, self.grid.moved(matrix))
 
     def mask(self, label: int) -> Volume:
         return Volume(self.voxels == label, self.grid)

@@ -39,9 +39,10 @@ class LookUpright:
         self.shape = ShapeModel.read(self.shape_model)
 
     def __call__(self, data: Data, first: Landmarks, decode: Decode) -> tuple[Landmarks, Pose]:
-        bone_mm = Volume((data["pred"].bones.sum(dim=0) > 0.5).cpu().numpy(), data["grid"]).points_mm()
-        if not len(bone_mm) or not (pose := self.pose_of(first, self.inferer.landmarks.names("bone"))):
+        bone = data["pred"].bones.sum(dim=0) > 0.5
+        if not bone.any() or not (pose := self.pose_of(first, self.inferer.landmarks.names("bone"))):
             return first, Pose()
+        bone_mm = Volume(bone.cpu().numpy(), data["grid"]).points_mm()
         spacing_mm, multiple = self.downsample.spacing_mm, self.inferer.multiple
         margin_mm = self.inferer.margin * spacing_mm
         grid = pose.grid_around(bone_mm, lambda box: Grid.anchored(box.grown(margin_mm), spacing_mm, multiple))

@@ -9,7 +9,7 @@ from cmf_common.landmarks import GROUPS, Landmark, Status
 from cmf_common.runner import Data
 
 # Each crown point's jaw, tooth number and side.
-_CROWNS = {name: parts.groups() for name in GROUPS["tooth"] if (parts := re.fullmatch(r"(.)([1-7])[^R]+-(.)", name))}
+CROWNS = {name: parts.groups() for name in GROUPS["tooth"] if (parts := re.fullmatch(r"(.)([1-7])[^R]+-(.)", name))}
 
 
 @dataclass
@@ -23,14 +23,14 @@ class CheckNumbering:
 
     def __call__(self, data: Data) -> Data:
         given, landmarks, doubted = data["landmarks"], dict(data["landmarks"]), set()
-        placed = sorted((name for name in _CROWNS if given[name].position_mm), key=lambda name: given[name].confidence)
+        placed = sorted((name for name in CROWNS if given[name].position_mm), key=lambda name: given[name].confidence)
         for weaker, stronger in combinations(placed, 2):
-            (jaw, number, side), (other_jaw, other_number, other_side) = _CROWNS[weaker], _CROWNS[stronger]
+            (jaw, number, side), (other_jaw, other_number, other_side) = CROWNS[weaker], CROWNS[stronger]
             two_teeth = (jaw, side) == (other_jaw, other_side) and number != other_number
             if two_teeth and math.dist(given[weaker].position_mm, given[stronger].position_mm) < self.apart_mm:
                 landmarks[weaker] = Landmark()
                 doubted.add((jaw, side))
         for name in placed:
-            if _CROWNS[name][::2] in doubted and landmarks[name].position_mm:
+            if CROWNS[name][::2] in doubted and landmarks[name].position_mm:
                 landmarks[name] = replace(landmarks[name], status=Status.UNCERTAIN)
         return data | {"landmarks": landmarks}

@@ -93,7 +93,8 @@ class DecodeTeeth:
 
     def _on_tooth(self, data: Data, point_mm: np.ndarray) -> bool:
         window = data["grid"].window(Box(point_mm, point_mm).grown(self.tooth_within_mm))
-        return bool((data["image"][window] > self.tooth_above).any())
+        dense = Volume((data["image"][window] > self.tooth_above).cpu().numpy(), data["grid"].cropped(window))
+        return bool((np.linalg.norm(dense.points_mm() - point_mm, axis=1) <= self.tooth_within_mm).any())
 
 
 class StoreTeeth:

@@ -1,14 +1,13 @@
 """Catches a point that the network puts on a missing tooth, where it sees little else of that tooth."""
 
-import re
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from cmf_common.field import FieldOfView
+from cmf_common.cases import Case
 from cmf_common.landmark_list import LandmarkList
 from cmf_common.landmarks import GROUPS, Landmark, Status
+from cmf_common.pose import Pose
 from cmf_common.runner import Data
+from tooth_landmarks.numbering import CROWNS
 
 
 @dataclass
@@ -28,15 +27,15 @@ class CheckWholeTeeth:
         for name in (name for name in names if given[name].position_mm):
             others = [given[other].status for other in names if other != name and _on_crown_of(name, other)]
             lacking = others.count(Status.ABSENT)
-            if lacking and 2 * lacking >= len(others) and not self._cut_off(name, given[name], data["case"].field):
+            if lacking and 2 * lacking >= len(others) and not self._cut_off(name, given[name], data["case"]):
                 landmarks[name] = Landmark()
             elif lacking or (_is_midpoint(name) and Status.UNCERTAIN in others):
                 landmarks[name] = replace(given[name], status=Status.UNCERTAIN)
         return data | {"landmarks": landmarks}
 
-    def _cut_off(self, name: str, point: Landmark, view: FieldOfView) -> bool:
-        crown_mm = np.array(point.position_mm) + np.array([0, 0, -1 if name[0] == "U" else 1]) * self.tooth_mm
-        return name[2:3] == "R" and bool(view.depth_mm(crown_mm) < 0)
+    def _cut_off(self, name: str, point: Landmark, case: Case) -> bool:
+        toward_bite = Pose.stored_in(case.results).axes[:, 2] * (-1 if name[0] == "U" else 1)
+        return name[2:3] == "R" and bool(case.field.depth_mm(point.position_mm + toward_bite * self.tooth_mm) < 0)
 
 
 def _is_midpoint(name: str) -> bool:
@@ -45,4 +44,5 @@ def _is_midpoint(name: str) -> bool:
 
 def _on_crown_of(name: str, other: str) -> bool:
     """Whether `other` is a crown point of the tooth, or either of the teeth, that `name` is on."""
-    return bool(re.fullmatch(f"{name[0]}1E-." if _is_midpoint(name) else f"{name[:2]}[^R]+-{name[-1]}", other))
+    teeth = [(name[0], "1", side) for side in "LR"] if _is_midpoint(name) else [(name[0], name[1], name[-1])]
+    return CROWNS.get(other) in teeth

@@ -74,7 +74,7 @@ def _mandibles(data_dir: Path) -> Iterator[Entry]:
 
 def _upright_mandible(name: str, source: Volume) -> Entry:
     mask = Volume(source.voxels > 0, source.grid)
-    upright = Volume(mask.voxels, Grid(mask.grid.shape, upright_frame(mask) @ mask.grid.affine))
+    upright = mask.moved(upright_frame(mask))
     grid = Grid.covering(Box.around(upright.points_mm()).grown(8), heads.SPACING_MM)
     jaw = Volume(heads.filled(heads.smooth_mask(upright, [1], grid, level=0.45), 2.5), grid)
     return f"mandibles/{name}", jaw, place_mandible_points(jaw)

@@ -24,7 +24,7 @@ def read_in_frame(data_dir: Path, recipe: dict[str, Any]) -> Volume:
     frame = np.eye(4)
     frame[:3, :3] = Rotation.from_euler("xyz", recipe["turn_deg"], degrees=True).as_matrix()
     frame[:3, 3] = recipe["nasion_mm"]
-    return Volume(source.voxels, Grid(source.grid.shape, np.linalg.inv(frame) @ source.grid.affine))
+    return source.moved(np.linalg.inv(frame))
 
 
 def smooth_mask(source: Volume, labels: list[int], grid: Grid, level: float = 0.5) -> np.ndarray:
