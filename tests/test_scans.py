@@ -165,6 +165,15 @@ def test_a_flipped_bit_in_a_compressed_nifti_is_noticed(tmp_path):
         read_scan(tmp_path / "a.nii.gz")
 
 
+@pytest.mark.parametrize("metal", [0.005, 0.015, 0.025])
+def test_crowns_that_fill_much_of_a_field_do_not_set_its_levels(metal):
+    rng, shape = np.random.default_rng(0), (50, 50, 50)
+    hu = rng.choice([-1000, 30, 1450], shape, p=[0.15, 0.7, 0.15]) + rng.normal(0, 45, shape)
+    hu[rng.random(shape) < metal] = 17000
+    levels = Levels.of((hu + rng.normal(0, 10, shape)).astype(np.int16), "phantom")
+    assert (levels.soft, levels.bone) == pytest.approx((30, 1500), abs=80)
+
+
 def test_a_small_field_full_of_cortex_and_metal_keeps_its_levels():
     rng = np.random.default_rng(0)
     hu = rng.choice([-1000, 30, 300, 1800, 15000], (50, 50, 50), p=[0.02, 0.66, 0.15, 0.15, 0.02]) + rng.normal(

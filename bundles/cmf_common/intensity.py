@@ -37,7 +37,7 @@ class Levels:
         if values.size < 100 or np.unique(values).size < 3 or (voxels.dtype.kind != "f" and np.ptp(values) < 16):
             raise InputError(f"{name}: the image is blank or a mask; expected a CT or CBCT scan")
         jitter = np.random.default_rng(0).uniform(-0.5, 0.5, values.size) * (voxels.dtype.kind != "f")
-        values = values + jitter
+        values = _without_metal(values + jitter)
         soft, dark = _soft_tissue(values), float(np.percentile(values, 0.5))
         noise, dense, densest, rare = (
             np.percentile(values[values >= min(soft, values.max())], [50, 90, 97, 99.5]) - soft
@@ -60,6 +60,14 @@ def _unpadded(voxels: np.ndarray) -> np.ndarray:
     corners = voxels[np.ix_(*([0, -1],) * 3)].ravel()
     fills = [values.min(), *(value for value in corners if (corners == value).sum() >= 6)]
     return values[~np.isin(values, [value for value in fills if np.mean(middle == value) < 0.3])]
+
+
+def _without_metal(values: np.ndarray) -> np.ndarray:
+    """Crowns can fill so much of a small field that they would pass for its bone, and its bone for soft tissue."""
+    dark, median, upper, top = np.percentile(values, [0.5, 50, 75, 97])
+    metal = values > top + 2 * (top - dark)
+    top_is_bone = top - median > 4 * (upper - median)
+    return values[~metal] if top_is_bone and metal.mean() > 0.002 else values
 
 
 def _soft_tissue(values: np.ndarray) -> float:
