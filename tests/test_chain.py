@@ -65,7 +65,7 @@ def test_an_oblique_copy_gives_the_same_patient(simulated, chain_result, tmp_pat
     upright = Grid.covering(
         Box.around(Volume(scan.voxels[::4, ::4, ::4] > -400, scan.grid.binned(4)).points_mm() @ turn).grown(6), 0.7
     )
-    oblique = Grid(upright.shape, nibabel.affines.from_matvec(turn) @ upright.affine)
+    oblique = upright.moved(nibabel.affines.from_matvec(turn))
     write_nifti(scan.resampled(oblique, fill=int(scan.voxels[0, 0, 0])), tmp_path / "oblique.nii")
     assert cmfkit("run", tmp_path / "oblique.nii", "-o", tmp_path, "--no-report") == 0
     errors = np.concatenate([landmark_errors(tmp_path / "oblique", chain_result, group) for group in GROUPS])
@@ -115,6 +115,29 @@ def test_a_field_of_the_lower_jaw_alone_is_refused_too(simulated, tmp_path, flip
     write_nifti(Volume(jaw.voxels[flip], jaw.grid), tmp_path / "flipped.nii")
     with pytest.raises(InputError, match=f"the head is {how} against"):
         run(tmp_path / "flipped.nii")
+
+
+@pytest.mark.parametrize("side", Side)
+def test_a_field_of_a_few_teeth_gives_its_jaw_and_its_own_canal(simulated, tmp_path, side):
+    scan, bones, canal = (read_volume(simulated / f"{name}.nii.gz") for name in ("scan", "bones", "canal"))
+    foramen_mm = np.array(read_landmarks(simulated / "landmarks.csv")[f"MF-{side.name[0]}"].position_mm)
+    window = scan.grid.window(Box(foramen_mm - [23, 8, 14], foramen_mm + np.array([23, 38, 32])))
+    write_nifti(scan.cropped(window), tmp_path / "sector.nii")
+    result = run(tmp_path / "sector.nii")
+    assert dice(result.bones.voxels == 2, bones.voxels[window] == 2) > 0.88
+    assert dice(result.canal.voxels > 0, canal.voxels[window] == side) > 0.6
+    assert np.unique(result.canal.voxels).tolist() == [0, side]
+
+
+@needs_data
+@pytest.mark.parametrize("head", ["male", "female"])
+def test_a_real_vertebra_is_no_mandible(tmp_path, head):
+    scan = read_volume(path := DATA / f"scans/nlm_{head}_head.nii.gz")
+    centre_mm = np.array(run(path).landmarks["Ba"].position_mm) + np.array([0, 12, -32])
+    write_nifti(scan.cropped(scan.grid.window(Box(centre_mm, centre_mm).grown(24))), tmp_path / "spine.nii")
+    summary = run(tmp_path / "spine.nii").summary
+    assert summary["bones"]["mandible"]["status"] == "absent"
+    assert {entry["status"] for entry in summary["canal"].values()} == {"absent"}
 
 
 def test_the_demo_sample(tmp_path):

@@ -123,6 +123,14 @@ def test_a_point_on_the_other_lip_is_dropped(strayed, onto):
     assert [name for name, one in checks.checked(placed, view).items() if not one.position_mm] == [strayed]
 
 
+def test_an_unsure_point_at_the_very_edge_is_taken_to_lie_beyond_it():
+    checks = CheckLandmarks(BUNDLES_DIR / "skull_coarse_jsd/models/shape.npz", 1.5, 12, 3, 6, ["bone"], 2, 0.9)
+    view = FieldOfView(Grid.centred(0, 100, 1.0))
+    for z_mm, confidence, status in ((49, 0.8, "absent"), (49, 0.95, "uncertain"), (47, 0.8, "uncertain")):
+        point = Landmark.at(np.array([0, 0, z_mm]), confidence, Status.FOUND)
+        assert checks.checked({"N": point}, view)["N"].status == status
+
+
 def test_the_corners_of_a_round_field_are_outside_it():
     grid = Grid.centred(0, (100, 100, 60), 1.0)
     noise, (x, y, _) = np.random.default_rng(0).integers(99, size=grid.shape), np.indices(grid.shape) - 49.5

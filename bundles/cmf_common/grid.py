@@ -47,6 +47,9 @@ class Box:
     def grown(self, margin_mm: float) -> Box:
         return Box(self.low_mm - margin_mm, self.high_mm + margin_mm)
 
+    def at_least(self, size_mm: ArrayLike) -> Box:
+        return self.grown((size_mm - self.size_mm).clip(0) / 2)
+
     def within(self, other: Box) -> Box:
         return Box(*np.clip([self.low_mm, self.high_mm], other.low_mm, other.high_mm))
 

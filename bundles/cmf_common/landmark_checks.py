@@ -1,13 +1,13 @@
 """Which of a network's landmarks are kept, and which can be trusted."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from cmf_common.field import FieldOfView
-from cmf_common.landmarks import GROUPS, NAMES, Landmark, Landmarks, Status, paired
+from cmf_common.landmarks import GROUPS, NAMES, Landmark, Landmarks, paired
 from cmf_common.results import sha256
 from cmf_common.runner import Data
 from cmf_common.shape_model import ShapeModel
@@ -20,6 +20,7 @@ _LIP_ORDER = (("Ls'", "StmL'"), ("Cph'-L", "StmL'"), ("Cph'-R", "StmL'"), ("StmU
 class CheckLandmarks:
     """A landmark outside the field, or over `gross_mm` from where the others put it, or on the wrong lip, is absent.
 
+    So is one within `rim_mm` of the field's edge with a confidence under `rim_above`: most of those lie beyond it.
     It stays `found` only within `fits_mm` of that place, `edge_mm` inside the field, and if its name or group is
     `trusted`: the others were often wrong on a person left out of training, however sure the network was.
     """
@@ -30,6 +31,8 @@ class CheckLandmarks:
     fits_mm: float
     edge_mm: float
     trusted: Sequence[str]
+    rim_mm: float = 0.0
+    rim_above: float = 0.0
     shape_sha256: str = field(init=False)
 
     def __post_init__(self) -> None:
@@ -42,7 +45,11 @@ class CheckLandmarks:
     def checked(self, landmarks: Landmarks, view: FieldOfView) -> Landmarks:
         placed_mm = {name: np.array(one.position_mm) for name, one in landmarks.items() if one.position_mm}
         depths_mm = {name: float(view.depth_mm(at)) for name, at in placed_mm.items()}
-        inside_mm = {name: at for name, at in placed_mm.items() if depths_mm[name] > 0}
+        inside_mm = {
+            name: at
+            for name, at in placed_mm.items()
+            if depths_mm[name] > self.rim_mm * (landmarks[name].confidence < self.rim_above)
+        }
         misfits_mm, checked = self.shape.misfits_mm(inside_mm, self.noise_mm, self.gross_mm), dict(landmarks)
         for name in placed_mm:
             # With too few others a standard landmark is unconfirmed; a user's own is left to the network.
@@ -50,7 +57,7 @@ class CheckLandmarks:
             if name not in inside_mm or misfit_mm > self.gross_mm:
                 checked[name] = Landmark()
             elif misfit_mm > self.fits_mm or depths_mm[name] < self.edge_mm or name in self.doubted:
-                checked[name] = replace(landmarks[name], status=Status.UNCERTAIN)
+                checked[name] = landmarks[name].doubted()
         return checked | dict.fromkeys(_on_the_wrong_lip(checked), Landmark())
 
 

@@ -1,7 +1,7 @@
 """The 175 landmarks: their names, and a set of placed ones."""
 
 import csv
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
@@ -32,6 +32,10 @@ class Landmark:
     def at(cls, position_mm: np.ndarray, confidence: float, status: Status) -> Landmark:
         """Rounded as in the files, so that a later stage sees the same value from memory and from disk."""
         return cls(tuple(round(float(value), 2) for value in position_mm), round(float(confidence), 3), status)
+
+    def doubted(self) -> Landmark:
+        """At best uncertain."""
+        return replace(self, status=Status.UNCERTAIN) if self.position_mm else self
 
 
 type Landmarks = dict[str, Landmark]

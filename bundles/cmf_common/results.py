@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -94,7 +93,7 @@ class Results:
     def put_landmarks(self, landmarks: Landmarks) -> None:
         for name, point in landmarks.items() if self.sides_assumed else []:
             if point.position_mm and name.endswith(("-L", "-R")):
-                landmarks[name] = replace(point, status=Status.UNCERTAIN)
+                landmarks[name] = point.doubted()
         self._landmarks = (self.landmarks() or dict.fromkeys(NAMES, Landmark())) | landmarks
         statuses = [point.status for point in self._landmarks.values()]
         self.summary["landmarks"] = {status: statuses.count(status) for status in Status}

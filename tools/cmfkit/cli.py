@@ -12,7 +12,7 @@ from cmf_common import __version__
 from cmf_common.errors import root_input_error
 from cmfkit.bundles import ALL_BUNDLES, STAGES
 
-FIELDS = ["head", "face", "jaws", "mandible", "maxilla", "small"]
+FIELDS = ["head", "face", "jaws", "mandible", "maxilla", "small", "sector", "elsewhere"]
 
 
 class Parser(argparse.ArgumentParser):

@@ -5,22 +5,25 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from monai.bundle import ConfigParser, ConfigWorkflow
 
 from cmf_common.configs import Settings, applicable, as_setting, config_files
 from cmf_common.errors import InputError
 from cmfkit import openkbp
 from cmfkit.bundles import BUNDLES_DIR, STAGES
+from cmfkit.simulator.cutting import Cut
 from cmfkit.simulator.examples import Population
 from cmfkit.simulator.person import Build
 
 _ANY = {"head": 0.42, "face": 0.22, "jaws": 0.16, "mandible": 0.06, "maxilla": 0.06, "small": 0.08}
 _HEADS = {"head": 0.55, "face": 0.22, "jaws": 0.12, "mandible": 0.03, "maxilla": 0.04, "small": 0.04}
 _JAWS = {"head": 0.25, "face": 0.2, "jaws": 0.35, "mandible": 0.1, "small": 0.1}
+_SMALL = {"sector": 0.5, "elsewhere": 0.4}
 _BONES = {Build.PAINTED: 0.6, Build.GRAFTED: 0.12, Build.INTACT: 0.18, Build.DRY: 0.1}
 _PAINTED_JAW = {Build.PAINTED: 0.75, Build.GRAFTED: 0.25}
 POPULATIONS = {
-    "segmentation": Population(fields=_ANY, builds=_BONES, no_head_share=0.06, thickest_mm=4),
+    "segmentation": Population(fields=_ANY | _SMALL, builds=_BONES, no_head_share=0.08, thickest_mm=4),
     "bone": Population(fields=_ANY | {"mandible": 0.1}, builds=_BONES, no_head_share=0.03, thickest_mm=4),
     "face": Population(fields=_HEADS, builds=_BONES | {Build.DRY: 0.03}, no_head_share=0.02, thickest_mm=4),
     "close_up": Population(fields=_HEADS, builds=_BONES, thickest_mm=2.5),
@@ -35,17 +38,21 @@ POPULATIONS = {
 
 @dataclass
 class Mixture(Sequence):
-    """Simulated examples, with every `period`th one real."""
+    """Simulated examples, with every `period`th one real. `cut_share` of those are cut to a small field."""
 
     simulated: Sequence
     real: Sequence
     period: int = 3
+    cut_share: float = 0.35
 
     def __len__(self) -> int:
         return len(self.simulated)
 
     def __getitem__(self, index: Any) -> Any:
-        return self.simulated[index] if index % self.period else self.real[index // self.period % len(self.real)]
+        if index % self.period:
+            return self.simulated[index]
+        real, rng = self.real[index // self.period % len(self.real)], np.random.default_rng(index)
+        return Cut(real, rng) if rng.random() < self.cut_share else real
 
 
 @dataclass(frozen=True)

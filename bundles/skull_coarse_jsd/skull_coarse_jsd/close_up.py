@@ -1,6 +1,6 @@
 """A second, finer look at each bone landmark."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -36,7 +36,7 @@ class LookCloser:
         placed = [row for row, name in enumerate(names) if landmarks[name].position_mm]
         if not placed or "close_up" not in data["network"] or case.grid.spacing_mm.max() > self.coarsest_mm:
             weak = [names[row] for row in placed if landmarks[names[row]].confidence < self.alone_above]
-            landmarks |= {name: replace(landmarks[name], status=Status.UNCERTAIN) for name in weak}
+            landmarks |= {name: landmarks[name].doubted() for name in weak}
             return data | {"landmarks": landmarks}
         first_mm = np.array([landmarks[names[row]].position_mm for row in placed])
         near_mm, logits = self._maps(data, placed, first_mm)

@@ -86,8 +86,8 @@ class StoreCoarse:
     """A bone whose mean probability is under `sure_above` is uncertain.
 
     It takes `fewest_landmarks` bone landmarks with a confidence of `counted_above` to confirm a head. Without them
-    there are no landmarks, and the bones are kept, as uncertain, only around `unconfirmed_ml` of mandible with a mean
-    probability of `unconfirmed_above`: as in a small field. Any bone may pass for midface, so that proves nothing.
+    bones and landmarks are kept, as uncertain, only if there are `unconfirmed_ml` of mandible with a mean probability
+    of `unconfirmed_above`, which a vertebra does not reach. Any bone may pass for midface, so that proves nothing.
     """
 
     fewest_landmarks: int
@@ -108,13 +108,17 @@ class StoreCoarse:
             sure = _mean_chance(chance) >= self.sure_above
             doubts = [] if confirmed else [f"only {count} bone landmarks were seen to confirm a head"]
             if absent := not _mean_chance(chance) or not (confirmed or (has_jaw and sure)):
-                bones[label], doubts = Volume.empty(chance.grid), ["none was seen in the scan"]
+                why = "too little of a head is in view to tell" if _mean_chance(chance) else "none was seen in the scan"
+                bones[label], doubts = Volume.empty(chance.grid), [why]
             elif not sure:
                 doubts.append("the network is unsure of much of it")
             case.results.report("bones", BONES[label], doubts, absent, volume_ml=volume_ml(bones[label]))
             case.results.put_volume(coarse_file(label), bones[label])
         case.results.put_volume("bones.nii.gz", partial(labels_on, case.grid, bones, case.device))
-        case.results.put_landmarks(landmarks if confirmed else dict.fromkeys(landmarks, Landmark()))
+        if not confirmed:
+            kept = any(chance.voxels.any() for chance in bones.values())
+            landmarks = {name: one.doubted() if kept else Landmark() for name, one in landmarks.items()}
+        case.results.put_landmarks(landmarks)
         return data
 
 

@@ -19,15 +19,19 @@ from skull_coarse_jsd.orientation import OrientationCheck
 
 @dataclass
 class Downsample:
-    """A scan with voxels under `fine_below_mm` is averaged from half the spacing, so its lattice leaves no trace."""
+    """A scan with voxels under `fine_below_mm` is averaged from half the spacing, so its lattice leaves no trace.
+
+    A small one gets air around it, to `least_mm`. In training a field ends in air, and the input's border is far off.
+    """
 
     spacing_mm: float
     multiple: int
     fine_below_mm: float = 0.0
+    least_mm: float = 0.0
 
     def __call__(self, data: Data) -> Data:
         scan = data["case"].scan
-        grid = Grid.anchored(scan.grid.box, self.spacing_mm, self.multiple)
+        grid = Grid.anchored(scan.grid.box.at_least(self.least_mm), self.spacing_mm, self.multiple)
         return data | {"image": self.on(grid, scan), "grid": grid}
 
     def on(self, grid: Grid, scan: Scan) -> torch.Tensor:
@@ -46,13 +50,17 @@ class JointPrediction:
 
 @dataclass
 class JointInferer(Inferer):
-    """Segments the whole image, then looks for landmarks within `margin` voxels of the bone that it found."""
+    """Segments the whole image, then looks for landmarks within `margin` voxels of the bone that it found.
+
+    That window is widened to `least` voxels a side.
+    """
 
     landmarks: LandmarkList
     orientation: OrientationCheck | None
     mirror: bool
     margin: int
     multiple: int
+    least: int = 0
 
     def predict(self, image: torch.Tensor, network: nn.ModuleDict) -> JointPrediction:
         bones = predict_heatmaps(image, network["segmentation"], [0, 1, 2] if self.mirror else None)
@@ -75,6 +83,7 @@ class JointInferer(Inferer):
     def _around(self, bone: np.ndarray) -> Window:
         window = []
         for part, size in zip(occupied_window(bone), bone.shape, strict=True):
-            start, stop = (part.start - self.margin) // self.multiple, -(-(part.stop + self.margin) // self.multiple)
+            margin = max(self.margin, (self.least - part.stop + part.start) // 2)
+            start, stop = (part.start - margin) // self.multiple, -(-(part.stop + margin) // self.multiple)
             window.append(slice(max(start * self.multiple, 0), min(stop * self.multiple, size)))
         return tuple(window)

@@ -2,10 +2,10 @@
 
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 
-from cmf_common.landmarks import GROUPS, Landmark, Status
+from cmf_common.landmarks import GROUPS, Landmark
 from cmf_common.runner import Data
 
 # Each crown point's jaw, tooth number and side.
@@ -31,6 +31,6 @@ class CheckNumbering:
                 landmarks[weaker] = Landmark()
                 doubted.add((jaw, side))
         for name in placed:
-            if CROWNS[name][::2] in doubted and landmarks[name].position_mm:
-                landmarks[name] = replace(landmarks[name], status=Status.UNCERTAIN)
+            if CROWNS[name][::2] in doubted:
+                landmarks[name] = landmarks[name].doubted()
         return data | {"landmarks": landmarks}

@@ -1,6 +1,6 @@
 """Inference: the crop, the network's pass and the decoding."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ from cmf_common.volume import Volume
 class CropToTeeth:
     """A crop around those `anchors` that were placed, from `least_size_mm` to `most_size_mm` large.
 
-    With no anchor it lies around the coarse mandible, if that was found.
+    With no anchor it lies around the coarse mandible, if there is one.
     """
 
     anchors: list[str]
@@ -43,7 +43,7 @@ class CropToTeeth:
         anchors_mm = positions(landmarks)[rows(paired(*self.anchors))]
         anchors_mm = anchors_mm[np.isfinite(anchors_mm[:, 0])]
         if not len(anchors_mm):
-            if (box := _found_mandible(case)) is None:
+            if (box := _mandible(case)) is None:
                 return data
             anchors_mm = box.corners_mm
         grid = Pose.stored_in(case.results).grid_around(anchors_mm, self._cover)
@@ -55,11 +55,9 @@ class CropToTeeth:
         return cover(Box(box.centre_mm - half_mm, box.centre_mm + half_mm), self.spacing_mm, self.multiple)
 
 
-def _found_mandible(case: Case) -> Box | None:
+def _mandible(case: Case) -> Box | None:
     coarse = read_coarse(case)
-    if not coarse or case.results.summary["bones"]["mandible"]["status"] != Status.FOUND:
-        return None
-    return Volume(coarse[2].voxels > HALF, coarse[2].grid).box()
+    return Volume(coarse[2].voxels > HALF, coarse[2].grid).box() if coarse else None
 
 
 @dataclass
@@ -73,7 +71,10 @@ class ToothInferer(Inferer):
 
 @dataclass
 class DecodeTeeth:
-    """A point with nothing as dense as `tooth_above` within `tooth_within_mm` is on no tooth, and is dropped."""
+    """A point with nothing as dense as `tooth_above` within `tooth_within_mm` is on no tooth, and is dropped.
+
+    All are uncertain if the voxels are over `sharp_below_mm`, or no bone was found: few teeth are hard to number.
+    """
 
     landmarks: LandmarkList
     decoder: Decoder
@@ -85,16 +86,21 @@ class DecodeTeeth:
         case, names = data["case"], self.landmarks.names("tooth")
         landmarks = dict.fromkeys(GROUPS["tooth"] + names, Landmark())
         if data["pred"] is not None:
+            doubtful = case.grid.spacing_mm.max() > self.sharp_below_mm or _unconfirmed(case)
             for name, point in self.decoder(data["pred"], names, data["grid"], case.grid).items():
                 if point.position_mm and self._on_tooth(data, np.array(point.position_mm)):
-                    blurred = case.grid.spacing_mm.max() > self.sharp_below_mm
-                    landmarks[name] = replace(point, status=Status.UNCERTAIN) if blurred else point
+                    landmarks[name] = point.doubted() if doubtful else point
         return data | {"landmarks": landmarks}
 
     def _on_tooth(self, data: Data, point_mm: np.ndarray) -> bool:
         window = data["grid"].window(Box(point_mm, point_mm).grown(self.tooth_within_mm))
         dense = Volume((data["image"][window] > self.tooth_above).cpu().numpy(), data["grid"].cropped(window))
         return bool((np.linalg.norm(dense.points_mm() - point_mm, axis=1) <= self.tooth_within_mm).any())
+
+
+def _unconfirmed(case: Case) -> bool:
+    bones = case.results.summary.get("bones")
+    return bool(bones) and all(bone["status"] != Status.FOUND for bone in bones.values())
 
 
 class StoreTeeth:

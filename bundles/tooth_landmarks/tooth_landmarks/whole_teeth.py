@@ -1,6 +1,6 @@
 """Catches a point that the network puts on a missing tooth, where it sees little else of that tooth."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from cmf_common.cases import Case
 from cmf_common.landmark_list import LandmarkList
@@ -30,7 +30,7 @@ class CheckWholeTeeth:
             if lacking and 2 * lacking >= len(others) and not self._cut_off(name, given[name], data["case"]):
                 landmarks[name] = Landmark()
             elif lacking or (_is_midpoint(name) and Status.UNCERTAIN in others):
-                landmarks[name] = replace(given[name], status=Status.UNCERTAIN)
+                landmarks[name] = given[name].doubted()
         return data | {"landmarks": landmarks}
 
     def _cut_off(self, name: str, point: Landmark, case: Case) -> bool:

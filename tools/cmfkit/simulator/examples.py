@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from cmf_common.grid import Grid
-from cmf_common.intensity import Levels
+from cmf_common.intensity import DENSEST, Levels
 from cmf_common.landmarks import NAMES
 from cmf_common.training.example import View
 from cmfkit.simulator import anatomy
@@ -22,6 +22,8 @@ from cmfkit.simulator.painting import Details, Painting
 from cmfkit.simulator.person import Build, Person
 from cmfkit.simulator.rods import draw_buried_tooth, draw_resorption, draw_rods, part_lips
 from cmfkit.simulator.scanner import Scanner, draw_field
+
+_SATURATED = 0.15  # the share of views whose brightest values are cut off, as in an export of 8 bits
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,9 @@ class SimulatedExample:
         soft, cortex = self.rng.normal(15, 35), 1400 if self.person.intact else self.materials.cortex
         if self.person.build is Build.DRY:
             soft, cortex = soft + self.materials.bath, cortex - self.materials.bath
-        levels = Levels(soft, soft + cortex * np.exp(self.rng.uniform(-0.65, 0.3)))
+        most = 0.6 if self.field.size_mm[0] < 70 else 0.3  # teeth are much of a small field's bone
+        highest = self.rng.uniform(0.7, DENSEST) if self.rng.random() < _SATURATED else DENSEST
+        levels = Levels(soft, soft + cortex * np.exp(self.rng.uniform(-0.65, most)), highest=highest)
         return View(levels.normalised(ideal.image), ideal.bones, ideal.canal)
 
     def _seen(self, points_mm: np.ndarray) -> np.ndarray:

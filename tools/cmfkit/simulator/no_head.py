@@ -17,7 +17,7 @@ class NoHead:
 
     def __init__(self, rng: np.random.Generator, device: str) -> None:
         self.rng, self.device = rng, torch.device(device)
-        half_mm = rng.uniform(40, 130, 2)[[0, 0, 1]]
+        half_mm = rng.uniform(*((20, 40) if rng.random() < 0.3 else (40, 130)), 2)[[0, 0, 1]]
         self.field = Box(-half_mm, half_mm)
         self.scanner, self.materials = Scanner.draw(rng, self.field, 3.0), Materials.draw(rng)
         self.landmarks = dict.fromkeys(NAMES, np.full(3, np.nan))

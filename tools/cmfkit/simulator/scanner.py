@@ -73,7 +73,14 @@ class Scanner:
 
 
 def draw_field(kind: str, landmarks_mm: np.ndarray, rng: np.random.Generator) -> Box:
-    """The field of a `head` CT, a CBCT of the `face`, both `jaws` or one, or a `small` one of half a jaw."""
+    """A `head` CT, or a CBCT of the `face`, both `jaws` or one, a `small` half of a jaw, or a few teeth's `sector`.
+
+    A field `elsewhere` is about as small as a sector, and away from the teeth.
+    """
+    if kind == "sector":
+        return small_field(_on_the_arch(landmarks_mm, rng), rng)
+    if kind == "elsewhere":
+        return small_field(_off_the_arch(landmarks_mm, rng), rng, 45)
     pns, b, foramen, ramus = landmarks_mm[rows(["PNS", "B", *(n for n in paired("MF", "RMA") if n[-1] == "L")])]
     if kind == "small":
         centre_mm = (foramen + ramus) / 2
@@ -91,6 +98,29 @@ def draw_field(kind: str, landmarks_mm: np.ndarray, rng: np.random.Generator) ->
         }[kind]
     centre_mm, half_mm = centre_mm + rng.normal(0, [4, 7, 8]), np.array([width_mm, width_mm, height_mm]) / 2
     return Box(centre_mm - half_mm, centre_mm + half_mm)
+
+
+def small_field(centre_mm: np.ndarray, rng: np.random.Generator, widest_half_mm: float = 32) -> Box:
+    half_mm = rng.uniform(19, widest_half_mm, 2)[[0, 0, 1]]
+    return Box(centre_mm - half_mm, centre_mm + half_mm)
+
+
+def _on_the_arch(landmarks_mm: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Anywhere from the incisors to the third molar; one time in four of the upper jaw."""
+    side = rng.choice(["L", "R"])
+    pns, b, foramen, ramus = landmarks_mm[rows(["PNS", "B", f"MF-{side}", f"RMA-{side}"])]
+    start, end = (b, foramen) if rng.random() < 0.3 else (foramen, ramus)
+    centre_mm = start + (end - start) * rng.random() + rng.normal(0, 4, 3)
+    centre_mm[2] = pns[2] - rng.uniform(0, 15) if rng.random() < 0.25 else centre_mm[2] + rng.uniform(-5, 10)
+    return centre_mm
+
+
+def _off_the_arch(landmarks_mm: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Half the time on the spine, whose vertebrae look most like a piece of jaw; else at a joint or on the vault."""
+    basion, *joints = landmarks_mm[rows(["Ba", "Co-L", "Co-R"])]
+    if rng.random() < 0.5:
+        return basion + rng.normal([0, 10, -40], [12, 10, 20])
+    return rng.choice(joints) + rng.normal(0, 10, 3) if rng.random() < 0.4 else basion + rng.normal([0, 10, 60], 40)
 
 
 def _gaussian(size: int, sigma: float, at: np.ndarray | None = None) -> np.ndarray:
