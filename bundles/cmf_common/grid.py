@@ -44,10 +44,10 @@ class Box:
     def corners_mm(self) -> np.ndarray:
         return np.array(list(product(*zip(self.low_mm, self.high_mm, strict=True))))
 
-    def grown(self, margin_mm: float) -> Box:
+    def grown(self, margin_mm: float | np.ndarray) -> Box:
         return Box(self.low_mm - margin_mm, self.high_mm + margin_mm)
 
-    def at_least(self, size_mm: ArrayLike) -> Box:
+    def at_least(self, size_mm: float) -> Box:
         return self.grown((size_mm - self.size_mm).clip(0) / 2)
 
     def within(self, other: Box) -> Box:

@@ -99,7 +99,7 @@ class DecodeTeeth:
 
 
 def _unconfirmed(case: Case) -> bool:
-    bones = case.results.summary.get("bones")
+    bones = case.results.summary.get("bones", {})
     return bool(bones) and all(bone["status"] != Status.FOUND for bone in bones.values())
 
 
