@@ -87,7 +87,7 @@ class StoreCoarse:
 
     It takes `fewest_landmarks` bone landmarks with a confidence of `counted_above` to confirm a head. Without them
     bones and landmarks are kept, as uncertain, only if there are `unconfirmed_ml` of mandible with a mean probability
-    of `unconfirmed_above`, which a vertebra does not reach. Any bone may pass for midface, so that proves nothing.
+    of `unconfirmed_above`, which a vertebra seldom reaches. Any bone may pass for midface, so that proves nothing.
     """
 
     fewest_landmarks: int
