@@ -16,7 +16,6 @@ from cmf_common.landmark_list import STANDARD
 from cmf_common.landmarks import GROUPS, MIRROR, NAMES, Landmark, Status
 from cmf_common.markups import write_landmark_markups
 from cmf_common.training.losses import HeatmapLoss
-from cmf_common.volume import Volume
 from cmfkit.bundles import BUNDLES_DIR
 from cmfkit.simulator.examples import Population
 
@@ -129,12 +128,3 @@ def test_an_unsure_point_at_the_very_edge_is_taken_to_lie_beyond_it():
     for z_mm, confidence, status in ((49, 0.8, "absent"), (49, 0.95, "uncertain"), (47, 0.8, "uncertain")):
         point = Landmark.at(np.array([0, 0, z_mm]), confidence, Status.FOUND)
         assert checks.checked({"N": point}, view)["N"].status == status
-
-
-def test_the_corners_of_a_round_field_are_outside_it():
-    grid = Grid.centred(0, (100, 100, 60), 1.0)
-    noise, (x, y, _) = np.random.default_rng(0).integers(99, size=grid.shape), np.indices(grid.shape) - 49.5
-    points_mm = [[45, 45, 0], [0, 40, 0], [0, 0, 28]]
-    assert FieldOfView.of(Volume(noise, grid)).depth_mm(points_mm) == pytest.approx([5, 10, 2])
-    padded = Volume(np.where(np.hypot(x, y) < 50, noise, -1390), grid)
-    assert FieldOfView.of(padded).depth_mm(points_mm) == pytest.approx([50 - 45 * 2**0.5, 10, 2])

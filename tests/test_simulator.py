@@ -6,12 +6,18 @@ import torch
 from scipy.spatial import KDTree
 
 from cmf_common.grid import Box, Grid
+from cmf_common.intensity import AIR, Levels, Scan
 from cmf_common.landmarks import GROUPS, INDEX, MIRROR, NAMES, ON_MANDIBLE, ON_SKULL, paired, rows
+from cmf_common.tracings import read_tracing
+from cmf_common.training.augmentation import RandomMove
+from cmf_common.training.stored import LabelledScan, spread_points
 from cmf_common.volume import Volume
 from cmfkit.simulator import anatomy
+from cmfkit.simulator.cutting import Cut
 from cmfkit.simulator.deformations import sink_upper_lip
 from cmfkit.simulator.donors import SPLITS, donors_of
 from cmfkit.simulator.examples import Population
+from cmfkit.simulator.export import export_case
 
 HEADS = Population(fields={"head": 1.0})
 
@@ -100,3 +106,25 @@ def test_thinning_takes_no_wall_of_the_sinus_out_of_the_labels():
     for foramen_mm in example.landmarks_mm[rows(paired("ION"))]:
         wall = example.render(Grid.centred(foramen_mm + np.array([0, 3, -8]), (20, 48, 20), 0.5)).bones == 1
         assert wall.any(dim=1).float().mean() > 0.95
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_cut_scan_has_neither_tissue_nor_label_outside_its_field(seed):
+    rng, grid = np.random.default_rng(seed), Grid.centred(0, 100, 4.0)
+    bones = Volume(np.full(grid.shape, 2, np.uint8), grid)
+    jaw = Volume(bones.voxels[:10, :10, :10], Grid.centred(0, 10, 4.0))
+    scan = Scan(Volume(np.full(grid.shape, 900.0), grid), Levels(0, 1000))
+    whole = LabelledScan(scan, grid.box, bones, None, spread_points(jaw), spread_points(None), {}, [])
+    cut = RandomMove([0.9, 1.1], 10, 1, 1)(Cut(whole, rng), rng)
+    view = cut.view(Grid.covering(cut.field.grown(8), 1.0))
+    assert cut.whole is not whole and torch.equal(view.image > AIR, view.bones == 2)
+    assert (view.bones == 2).sum() == pytest.approx(np.pi / 4 * cut.field.size_mm.prod(), rel=0.05)
+
+
+def test_a_sector_gets_a_tracing_only_if_it_can_be_read(tmp_path):
+    sectors, written = Population(fields={"sector": 1.0}), []
+    for seed in [seed for seed in range(14) if sectors[seed].tracings_mm()]:
+        export_case(sectors, seed, 2.0, 1, tmp_path / str(seed))
+        tracing = tmp_path / str(seed) / "tracing.mrk.json"
+        written.append(tracing.exists() and bool(read_tracing([tracing], Grid.covering(sectors[seed].field, 2.0))))
+    assert set(written) == {True, False}

@@ -19,19 +19,28 @@ from cmfkit.simulator.person import Build
 _ANY = {"head": 0.42, "face": 0.22, "jaws": 0.16, "mandible": 0.06, "maxilla": 0.06, "small": 0.08}
 _HEADS = {"head": 0.55, "face": 0.22, "jaws": 0.12, "mandible": 0.03, "maxilla": 0.04, "small": 0.04}
 _JAWS = {"head": 0.25, "face": 0.2, "jaws": 0.35, "mandible": 0.1, "small": 0.1}
-_SMALL = {"sector": 0.5, "elsewhere": 0.4}
+_SECTORS = {"sector": 0.5}
+_SMALL = _SECTORS | {"elsewhere": 0.4}
 _BONES = {Build.PAINTED: 0.6, Build.GRAFTED: 0.12, Build.INTACT: 0.18, Build.DRY: 0.1}
 _PAINTED_JAW = {Build.PAINTED: 0.75, Build.GRAFTED: 0.25}
 POPULATIONS = {
     "segmentation": Population(fields=_ANY | _SMALL, builds=_BONES, no_head_share=0.08, thickest_mm=4),
-    "bone": Population(fields=_ANY | {"mandible": 0.1}, builds=_BONES, no_head_share=0.03, thickest_mm=4),
+    "bone": Population(
+        fields=_ANY | {"mandible": 0.1, "sector": 0.25, "elsewhere": 0.08},
+        builds=_BONES,
+        no_head_share=0.03,
+        thickest_mm=4,
+    ),
     "face": Population(fields=_HEADS, builds=_BONES | {Build.DRY: 0.03}, no_head_share=0.02, thickest_mm=4),
     "close_up": Population(fields=_HEADS, builds=_BONES, thickest_mm=2.5),
     "surface": Population(fields=_ANY, builds=_BONES, thickest_mm=2),
     "thin_bone": Population(fields={"head": 0.7, "face": 0.3}, builds=_BONES, thickest_mm=2),
-    "teeth": Population(fields=_JAWS | {"maxilla": 0.05}, builds=_BONES | {Build.INTACT: 0.02}, thickest_mm=2),
+    "teeth": Population(
+        fields=_JAWS | _SECTORS | {"maxilla": 0.1}, builds=_BONES | {Build.INTACT: 0.02}, thickest_mm=2
+    ),
     **dict.fromkeys(
-        ("canal", "straightened", "expansion"), Population(fields=_JAWS, builds=_PAINTED_JAW, thickest_mm=1.4)
+        ("canal", "straightened", "expansion"),
+        Population(fields=_JAWS | _SECTORS, builds=_PAINTED_JAW, thickest_mm=1.4),
     ),
 }
 

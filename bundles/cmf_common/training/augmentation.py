@@ -8,7 +8,6 @@ from scipy.spatial.transform import Rotation
 
 from cmf_common.landmark_list import STANDARD, LandmarkList
 from cmf_common.training.example import Example
-from cmf_common.training.stored import LabelledScan
 
 
 @dataclass
@@ -25,7 +24,7 @@ class RandomMove:
     landmarks: LandmarkList = STANDARD
 
     def __call__(self, example: Example, rng: np.random.Generator) -> Example:
-        if not isinstance(example, LabelledScan):
+        if not hasattr(example, "moved"):
             return example
         linear = np.diag([-1.0 if rng.random() < self.mirror_chance else 1.0, 1, 1])
         if rng.random() < self.affine_chance:

@@ -16,12 +16,13 @@ from cmfkit.simulator import anatomy
 from cmfkit.simulator.canals import Canal, draw_canal, trace_roof
 from cmfkit.simulator.canvas import Canvas
 from cmfkit.simulator.donors import SPLITS, donors_of
+from cmfkit.simulator.fields import draw_field
 from cmfkit.simulator.materials import Materials
 from cmfkit.simulator.no_head import NoHead
 from cmfkit.simulator.painting import Details, Painting
 from cmfkit.simulator.person import Build, Person
 from cmfkit.simulator.rods import draw_buried_tooth, draw_resorption, draw_rods, part_lips
-from cmfkit.simulator.scanner import Scanner, draw_field
+from cmfkit.simulator.scanner import Scanner
 
 _SATURATED = 0.15  # the share of views whose brightest values are cut off, as in an export of 8 bits
 
@@ -65,7 +66,7 @@ class SimulatedExample:
         self._coarse_details = Details(rods, draw_resorption(self.person, rng), [], [])
         self.field = draw_field(_one_of(population.fields, rng), self.landmarks_mm, rng)
         self.scanner = Scanner.draw(rng, self.field, population.thickest_mm)
-        self.landmarks_mm[~self.scanner.sees(self.landmarks_mm)] = np.nan
+        self.landmarks_mm[~self.scanner.field.holds(self.landmarks_mm)] = np.nan
         self._bone_points: dict[int, np.ndarray] = {}
 
     @cached_property
@@ -105,7 +106,7 @@ class SimulatedExample:
             slab = grid.cropped((slice(start, min(start + rows, grid.shape[0])), *canvas.whole[1:]))
             slabs.append(Painting(Canvas(slab, self.rng, self.device), self.person, self.materials, details))
         hu, bones, canal = (torch.cat([getattr(slab, name) for slab in slabs]) for name in ("hu", "bones", "canal"))
-        in_view = self.scanner.in_view(canvas)
+        in_view = self.scanner.field.mask(grid, self.device)
         return View(self.scanner.acquire(hu, canvas), bones * in_view, canal * in_view)
 
     def view(self, grid: Grid) -> View:
@@ -120,4 +121,4 @@ class SimulatedExample:
         return View(levels.normalised(ideal.image), ideal.bones, ideal.canal)
 
     def _seen(self, points_mm: np.ndarray) -> np.ndarray:
-        return points_mm[self.scanner.sees(points_mm)]
+        return points_mm[self.scanner.field.holds(points_mm)]

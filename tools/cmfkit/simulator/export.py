@@ -12,6 +12,7 @@ from cmf_common.landmark_files import write_landmarks
 from cmf_common.landmarks import Landmark, Status
 from cmf_common.markups import write_curves
 from cmf_common.scans import write_nifti
+from cmf_common.tracings import lines_through
 from cmf_common.volume import Volume
 from cmfkit.simulator.examples import Population, SimulatedExample
 
@@ -44,7 +45,7 @@ def export_case(population: Population, seed: int, spacing_mm: float, grey_step:
         draft.mkdir()
         for name, volume in volumes_of(example, grid, grey_step).items():
             write_nifti(volume, draft / f"{name}.nii.gz")
-        if lines_mm := example.tracings_mm():
+        if _readable(lines_mm := example.tracings_mm()):
             write_curves(lines_mm, draft / "tracing.mrk.json")
         landmarks = {
             name: Landmark.at(point_mm, 1, Status.FOUND) if np.isfinite(point_mm[0]) else Landmark()
@@ -52,3 +53,11 @@ def export_case(population: Population, seed: int, spacing_mm: float, grey_step:
         }
         write_landmarks(landmarks, draft / "landmarks.csv")
         draft.rename(folder)
+
+
+def _readable(lines_mm: list[np.ndarray]) -> bool:
+    """What a small field holds of a tracing can be too short to show its side."""
+    try:
+        return bool(lines_mm and lines_through(np.vstack(lines_mm), []))
+    except InputError:
+        return False

@@ -3,11 +3,12 @@
 import numpy as np
 import torch
 
-from cmf_common.grid import Box, Grid
+from cmf_common.grid import Grid
 from cmf_common.intensity import Levels
 from cmf_common.landmarks import NAMES
 from cmf_common.training.example import View
 from cmfkit.simulator.canvas import Canvas
+from cmfkit.simulator.fields import field_around
 from cmfkit.simulator.materials import Materials
 from cmfkit.simulator.scanner import Scanner
 
@@ -17,8 +18,7 @@ class NoHead:
 
     def __init__(self, rng: np.random.Generator, device: str) -> None:
         self.rng, self.device = rng, torch.device(device)
-        half_mm = rng.uniform(*((20, 40) if rng.random() < 0.3 else (40, 130)), 2)[[0, 0, 1]]
-        self.field = Box(-half_mm, half_mm)
+        self.field = field_around(np.zeros(3), rng, (20, 40) if rng.random() < 0.3 else (40, 130))
         self.scanner, self.materials = Scanner.draw(rng, self.field, 3.0), Materials.draw(rng)
         self.landmarks = dict.fromkeys(NAMES, np.full(3, np.nan))
 

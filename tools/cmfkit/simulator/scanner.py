@@ -1,20 +1,18 @@
 """What a CT or CBCT scanner does to the ideal image."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 
 from cmf_common.grid import Box
-from cmf_common.landmarks import paired, rows
 from cmfkit.simulator.canvas import Canvas
+from cmfkit.simulator.fields import Cylinder
 
 
 @dataclass(frozen=True)
 class Scanner:
-    field: Box  # the box around a cylinder with its axis along z
-    cone: float  # how much lower the field is at its rim than on its axis, as a share of its height
+    field: Cylinder
     blur_mm: np.ndarray
     voxel_mm: np.ndarray  # of the scan that a network's input is interpolated from; 0 if it is finer than that input
     sharpening: float
@@ -29,8 +27,7 @@ class Scanner:
         """A scanner whose slices are at most `thickest_mm`."""
         thick, cone_beam = rng.random() < 0.35, rng.random() < (0.7 if field.size_mm[0] < 225 else 0.1)
         return cls(
-            field=field,
-            cone=rng.uniform(0, 0.25) * (cone_beam and rng.random() < 0.4),
+            field=Cylinder(field, rng.uniform(0, 0.25) * (cone_beam and rng.random() < 0.4)),
             blur_mm=np.full(3, rng.uniform(0.12, 0.5)),
             voxel_mm=thick * rng.uniform(0.3, 1) * thickest_mm * np.array([*[rng.uniform(0.3, 1)] * 2, 1]),
             sharpening=rng.choice([0, rng.uniform(0, 1.5)]),
@@ -40,13 +37,6 @@ class Scanner:
             air_hu=rng.uniform(-1000, -400) if rng.random() < 0.3 else -1000,
             padding_hu=-1200 if rng.random() < 0.9 else rng.uniform(-600, 0),
         )
-
-    def sees(self, points_mm: np.ndarray) -> np.ndarray:
-        x, y, z = self.field.relative(points_mm).T
-        return self._within(x * x + y * y, z)
-
-    def in_view(self, canvas: Canvas) -> torch.Tensor:
-        return self._within(*self._place_in_field(canvas))
 
     def acquire(self, hu: torch.Tensor, canvas: Canvas) -> torch.Tensor:
         hu = hu.clamp(min=self.air_hu) + self.noise_hu * min(1.0, 0.7 / canvas.spacing_mm) * canvas.noise(0.25)
@@ -59,68 +49,8 @@ class Scanner:
         hu += self.shading_hu * canvas.noise(25.0) + 0.3 * self.noise_hu * canvas.noise(0.0)
         if (steps := self.voxel_mm / canvas.spacing_mm).max() > 1:
             hu = _filtered(hu, [_resliced(size, step) for size, step in zip(hu.shape, steps, strict=True)])
-        hu += self.rim_hu * self._place_in_field(canvas)[0].clamp(max=1) ** 4
-        return hu.masked_fill_(~self.in_view(canvas), self.padding_hu)
-
-    def _within(self, radius_squared: Any, z: Any) -> Any:
-        return (radius_squared <= 1) & (abs(z) <= 1 - self.cone * radius_squared**0.5)
-
-    def _place_in_field(self, canvas: Canvas) -> tuple[torch.Tensor, torch.Tensor]:
-        """Each voxel's squared distance from the axis and its height, both 1 at the field's edge."""
-        centre_mm, half_mm = self.field.centre_mm, self.field.size_mm / 2
-        x, y, z = ((axis - centre_mm[n]) / half_mm[n] for n, axis in enumerate(canvas.axes_mm(canvas.whole)))
-        return x * x + y * y, z
-
-
-def draw_field(kind: str, landmarks_mm: np.ndarray, rng: np.random.Generator) -> Box:
-    """A `head` CT, or a CBCT of the `face`, both `jaws` or one, a `small` half of a jaw, or a few teeth's `sector`.
-
-    A field `elsewhere` is about as small as a sector, and away from the teeth.
-    """
-    if kind == "sector":
-        return small_field(_on_the_arch(landmarks_mm, rng), rng)
-    if kind == "elsewhere":
-        return small_field(_off_the_arch(landmarks_mm, rng), rng, 45)
-    pns, b, foramen, ramus = landmarks_mm[rows(["PNS", "B", *(n for n in paired("MF", "RMA") if n[-1] == "L")])]
-    if kind == "small":
-        centre_mm = (foramen + ramus) / 2
-        centre_mm[0] = centre_mm[0] if rng.random() < 0.5 else 2 * b[0] - centre_mm[0]
-        width_mm, height_mm = rng.uniform(50, 100), rng.uniform(45, 80)
-    elif kind == "mandible":
-        centre_mm, width_mm, height_mm = b + np.array([0, 38, 8]), rng.uniform(85, 140), rng.uniform(45, 65)
-    elif kind == "maxilla":
-        centre_mm, width_mm, height_mm = pns + np.array([0, -15, 18]), rng.uniform(80, 170), rng.uniform(45, 80)
-    else:
-        centre_mm, (width_mm, height_mm) = {
-            "head": (pns + np.array([0, 25, 15]), rng.uniform([230, 190], [300, 300])),
-            "face": (pns + np.array([0, 8, -5]), rng.uniform([150, 110], [220, 190])),
-            "jaws": ((pns + b) / 2 + [0, 12, -3], rng.uniform([100, 55], [165, 105])),
-        }[kind]
-    centre_mm, half_mm = centre_mm + rng.normal(0, [4, 7, 8]), np.array([width_mm, width_mm, height_mm]) / 2
-    return Box(centre_mm - half_mm, centre_mm + half_mm)
-
-
-def small_field(centre_mm: np.ndarray, rng: np.random.Generator, widest_half_mm: float = 32) -> Box:
-    half_mm = rng.uniform(19, widest_half_mm, 2)[[0, 0, 1]]
-    return Box(centre_mm - half_mm, centre_mm + half_mm)
-
-
-def _on_the_arch(landmarks_mm: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Anywhere from the incisors to the third molar; one time in four of the upper jaw."""
-    side = rng.choice(["L", "R"])
-    pns, b, foramen, ramus = landmarks_mm[rows(["PNS", "B", f"MF-{side}", f"RMA-{side}"])]
-    start, end = (b, foramen) if rng.random() < 0.3 else (foramen, ramus)
-    centre_mm = start + (end - start) * rng.random() + rng.normal(0, 4, 3)
-    centre_mm[2] = pns[2] - rng.uniform(0, 15) if rng.random() < 0.25 else centre_mm[2] + rng.uniform(-5, 10)
-    return centre_mm
-
-
-def _off_the_arch(landmarks_mm: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Half the time on the spine, whose vertebrae look most like a piece of jaw; else at a joint or on the vault."""
-    basion, *joints = landmarks_mm[rows(["Ba", "Co-L", "Co-R"])]
-    if rng.random() < 0.5:
-        return basion + rng.normal([0, 10, -40], [12, 10, 20])
-    return rng.choice(joints) + rng.normal(0, 10, 3) if rng.random() < 0.4 else basion + rng.normal([0, 10, 60], 40)
+        hu += self.rim_hu * self.field.places(canvas.grid, hu.device)[0].clamp(max=1) ** 4
+        return hu.masked_fill_(~self.field.mask(canvas.grid, hu.device), self.padding_hu)
 
 
 def _gaussian(size: int, sigma: float, at: np.ndarray | None = None) -> np.ndarray:
