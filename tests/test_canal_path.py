@@ -13,12 +13,12 @@ GRID = Grid.centred([30, 0, 0], (80, 130, 90), 0.5)
 LINE = canal_line(1, 100)
 
 
-def find(*lines, foramen_mm=None):
+def find(*lines, foramen_mm=None, bones=None):
     mask = Volume.empty(GRID)
     for line in lines:
         draw_tube(mask, line, 1.5)
     return PathFinder(0.15, 0.3, 6, 15, 0.9, 4.5)(
-        Volume(mask.voxels.astype(np.float32), GRID), np.ones(GRID.shape, bool), foramen_mm
+        Volume(mask.voxels.astype(np.float32), GRID), np.ones(GRID.shape, bool), foramen_mm, bones
     )
 
 
@@ -43,6 +43,15 @@ def test_the_path_stops_at_the_mental_foramen():
     assert np.linalg.norm(path.line_mm[0] - LINE[30]) < 2.5
     assert path.chance.at(LINE[:15]).max() == 0
     assert np.flatnonzero(path.doubts()["it may go on beyond where it is drawn to end"]).tolist() == [0]
+
+
+def test_the_path_ends_soon_after_it_last_leaves_the_bone():
+    bones = Volume.empty(GRID)
+    for stretch in (LINE[:30], LINE[50:70]):
+        draw_tube(bones, stretch, 1.5, 2)
+    path = find(LINE, bones=bones)
+    assert np.linalg.norm(path.line_mm[[0, -1]] - LINE[[0, 69]], axis=1) == pytest.approx([0, 4.5], abs=1.5)
+    assert path.chance.at(LINE[90:]).max() == 0
 
 
 def test_nothing_is_made_of_nothing():

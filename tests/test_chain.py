@@ -129,6 +129,17 @@ def test_a_field_of_a_few_teeth_gives_its_jaw_and_its_own_canal(simulated, tmp_p
     assert np.unique(result.canal.voxels).tolist() == [0, side]
 
 
+def test_a_short_piece_of_canal_that_the_field_cuts_off_is_drawn_as_uncertain(simulated, tmp_path):
+    scan, canal = (read_volume(simulated / f"{name}.nii.gz") for name in ("scan", "canal"))
+    foramen_mm = np.array(read_landmarks(simulated / "landmarks.csv")["MF-L"].position_mm)
+    window = scan.grid.window(Box(foramen_mm - [65, 35, 25], foramen_mm + np.array([15, 6, 32])))
+    write_nifti(scan.cropped(window), tmp_path / "chin.nii")
+    result = run(tmp_path / "chin.nii")
+    assert np.ptp(canal.cropped(window).mask(Side.LEFT).points_mm(), axis=0).max() < 13
+    assert dice(result.canal.voxels == Side.LEFT, canal.voxels[window] == Side.LEFT) > 0.6
+    assert result.summary["canal"]["left"]["status"] == "uncertain"
+
+
 @needs_data
 @pytest.mark.parametrize("head", ["male", "female"])
 def test_a_real_vertebra_is_no_mandible(tmp_path, head):

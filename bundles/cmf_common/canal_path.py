@@ -10,6 +10,7 @@ from skimage.graph import MCP_Geometric
 
 from cmf_common.cases import Case
 from cmf_common.chances import HALF, labels_on, pieces, volume_ml
+from cmf_common.field import FieldOfView
 from cmf_common.grid import Box
 from cmf_common.landmarks import Status
 from cmf_common.markups import write_curves
@@ -20,8 +21,9 @@ from cmf_common.volume import Volume, occupied_window
 
 # Each reason to doubt a canal, and the points of its line that it holds for; True is all of them.
 type Doubts = dict[str, np.ndarray | bool]
-EDGE_MM = 2.5  # an end this near the field's edge is cut off by it
+_EDGE_MM = 2.5
 _DOUBT_SPREADS_MM = 4.0
+_PAST_BONE_MM = 4.0  # the funnel behind the lingula is canal, though the bone is open there
 _BRIDGE_MM_PER_MM3 = 0.4  # a piece earns a bridge of about twice its own length, so that a speck earns none
 
 
@@ -36,6 +38,10 @@ class CanalPath:
     @property
     def length_mm(self) -> float:
         return float(arc_lengths_mm(self.line_mm)[-1])
+
+    def cut_by(self, field: FieldOfView) -> np.ndarray:
+        """For the front and the back end, whether it is at the field's edge."""
+        return field.depth_mm(self.line_mm[[0, -1]]) < _EDGE_MM
 
     def near(self, points_mm: np.ndarray, within_mm: float) -> np.ndarray:
         """Which points of the line have one of `points_mm` that close."""
@@ -65,10 +71,13 @@ class PathFinder:
     core_radius_mm: float
     widest_radius_mm: float
 
-    def __call__(self, chance: Volume, allowed: np.ndarray, foramen_mm: np.ndarray | None = None) -> CanalPath | None:
+    def __call__(
+        self, chance: Volume, allowed: np.ndarray, foramen_mm: np.ndarray | None = None, bones: Volume | None = None
+    ) -> CanalPath | None:
         """`chance` holds probabilities from 0 to 1, and the path stays within `allowed`.
 
         It starts at the mental foramen, if given and within a bridge's reach, so it cannot run on toward the chin.
+        It ends soon after it last leaves the mandible of `bones`, so it cannot follow the nerve on up the ramus.
         """
         chain_mm = self._chain(Volume((chance.voxels > self.faint_above) & allowed, chance.grid))
         if chain_mm is None:
@@ -82,6 +91,8 @@ class PathFinder:
         path_ijk = _cheapest_path(chance, allowed[window], ends_mm)
         if path_ijk is None:
             return None
+        if bones:
+            path_ijk = path_ijk[: _count_to_exit(chance.grid.to_world(path_ijk), bones)]
         line_mm = ndimage.gaussian_filter1d(chance.grid.to_world(path_ijk), 2, axis=0, mode="nearest")
         evidence = chance.voxels[tuple(path_ijk.T)]
         bridged = [line_mm[run] for run in runs(evidence <= self.seen_above)]
@@ -141,6 +152,11 @@ def _tip(points_mm: np.ndarray, outward_mm: np.ndarray, chance: Volume) -> np.nd
     return cap_mm[(np.linalg.norm(cap_mm - cap_mm.mean(axis=0), axis=1) - 3 * chance.at(cap_mm)).argmin()]
 
 
+def _count_to_exit(line_mm: np.ndarray, bones: Volume) -> int:
+    arc_mm, inside = arc_lengths_mm(line_mm), bones.nearest(line_mm) == 2
+    return int((arc_mm <= arc_mm[inside][-1] + _PAST_BONE_MM).sum()) if inside.any() else len(line_mm)
+
+
 def _goes_on(seen: Volume, kept: Volume, end_mm: np.ndarray) -> bool:
     """Whether what was seen at an end reaches over 2 mm past what is kept of it."""
     window = seen.grid.window(Box(end_mm, end_mm).grown(8))
@@ -189,14 +205,13 @@ def _report(case: Case, side: Side, path: CanalPath, doubts: Doubts) -> None:
     for where in doubts.values():
         doubted |= where
     stretches = runs(path.near(path.line_mm[doubted], _DOUBT_SPREADS_MM))
-    ends_mm = path.line_mm[[0, -1]]
     entry = case.results.report(
         "canal",
         side.name.lower(),
         [reason for reason, where in doubts.items() if np.any(where)],
         bridged_mm=[stretch[[0, -1]].round(1).tolist() for stretch in path.bridged_mm],
         uncertain_mm=[path.line_mm[run][[0, -1]].round(1).tolist() for run in stretches],
-        cut_mm=ends_mm[case.field.depth_mm(ends_mm) < EDGE_MM].round(1).tolist(),
+        cut_mm=path.line_mm[[0, -1]][path.cut_by(case.field)].round(1).tolist(),
     )
     if entry["status"] == Status.FOUND:
         entry |= {"length_mm": round(path.length_mm, 1), "volume_ml": volume_ml(path.chance)}

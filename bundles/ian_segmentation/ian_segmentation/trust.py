@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cmf_common.canal_path import EDGE_MM, CanalPath, Doubts, resolution_doubts
+from cmf_common.canal_path import CanalPath, Doubts, resolution_doubts
 from cmf_common.cases import Case
 from cmf_common.grid import Box
 from cmf_common.landmarks import INDEX, Status, positions
@@ -34,8 +34,8 @@ class CanalChecks:
     def __call__(self, case: Case, bones: Volume | None, path: CanalPath, side: Side) -> Doubts:
         arc_mm = arc_lengths_mm(path.line_mm)
         middle = (arc_mm > _END_MM) & (arc_mm < arc_mm[-1] - _END_MM)
-        cut = case.field.depth_mm(path.line_mm[[0, -1]]) < EDGE_MM
-        weakest = int(np.flatnonzero(middle)[path.evidence[middle].argmin()])
+        cut = path.cut_by(case.field)
+        weakest = np.where(middle, path.evidence, np.inf).argmin()
         checks: Doubts = {
             f"only {path.length_mm:.0f} mm of it was seen": path.length_mm < self.whole_above_mm and not cut.any(),
             "the network is unsure of its course": path.evidence.mean() < self.sure_above,
@@ -62,4 +62,4 @@ class CanalChecks:
         landmark_mm = positions(case.results.landmarks() or {})[INDEX[f"{landmark}-{side.name[0]}"]]
         buried = (bones.voxels[bones.grid.window(Box(end_mm, end_mm).grown(self.opens_within_mm))] == 2).all()
         far = np.linalg.norm(end_mm - landmark_mm) > within_mm  # never, without the landmark
-        return bool(case.field.depth_mm(end_mm) < EDGE_MM or not (buried or far))
+        return bool(path.cut_by(case.field)[end] or not (buried or far))
