@@ -26,7 +26,7 @@ _PAINTED_JAW = {Build.PAINTED: 0.75, Build.GRAFTED: 0.25}
 POPULATIONS = {
     "segmentation": Population(fields=_ANY | _SMALL, builds=_BONES, no_head_share=0.08, thickest_mm=4),
     "bone": Population(
-        fields=_ANY | {"mandible": 0.1, "sector": 0.25, "elsewhere": 0.08},
+        fields=_ANY | {"mandible": 0.1, "sector": 0.2, "elsewhere": 0.05},
         builds=_BONES,
         no_head_share=0.03,
         thickest_mm=4,
@@ -38,10 +38,8 @@ POPULATIONS = {
     "teeth": Population(
         fields=_JAWS | _SECTORS | {"maxilla": 0.1}, builds=_BONES | {Build.INTACT: 0.02}, thickest_mm=2
     ),
-    **dict.fromkeys(
-        ("canal", "straightened", "expansion"),
-        Population(fields=_JAWS | _SECTORS, builds=_PAINTED_JAW, thickest_mm=1.4),
-    ),
+    "straightened": Population(fields=_JAWS | _SECTORS, builds=_PAINTED_JAW, thickest_mm=1.4),
+    **dict.fromkeys(("canal", "expansion"), Population(fields=_JAWS, builds=_PAINTED_JAW, thickest_mm=1.4)),
 }
 
 
