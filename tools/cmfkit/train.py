@@ -92,6 +92,12 @@ class Training:
         return [stage for stage in STAGES[bundle] if stage in preset]
 
     def run_stage(self, bundle: str, stage: str, own_settings: Settings | None = None) -> None:
+        self.workflow(bundle, stage, own_settings).run()
+
+    def workflow(
+        self, bundle: str, stage: str, own_settings: Settings | None = None, painted_on: str | None = None
+    ) -> ConfigWorkflow:
+        """A stage, ready to run. Simulated scans are `painted_on` a device, by default the one that learns."""
         files = self.config_files(bundle)
         settings = applicable(self.settings, files) | {"output_dir": as_setting(self.output), "stage": stage}
         if bundle in self.weights or self.from_scratch:
@@ -102,11 +108,12 @@ class Training:
             raise InputError("the papers' presets train on stored scans: give --dataset-dir")
         workflow = ConfigWorkflow(files, logging_file=False, **settings | (own_settings or {}))
         if not self.data:
+            device = painted_on or workflow.parser.get_parsed_content("device")
             # As an expression, so that the parser neither copies nor searches the endless lists.
-            workflow.parser.globals["simulated"] = self._simulated(stage, workflow.parser.get_parsed_content("device"))
+            workflow.parser.globals["simulated"] = self._simulated(stage, device)
             workflow.parser["examples"] = "$simulated"
         workflow.initialize()
-        workflow.run()
+        return workflow
 
     def _simulated(self, stage: str, device: str) -> tuple[Sequence, Sequence]:
         people = replace(POPULATIONS[stage], fold=self.fold, device=device)

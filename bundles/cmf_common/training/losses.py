@@ -65,7 +65,9 @@ def _around(logits: torch.Tensor, centre: torch.Tensor, reach: int) -> tuple[tor
     shape = logits.shape[2:]
     sides = [min(2 * reach, size) for size in shape]
     steps = torch.cartesian_prod(*(torch.arange(side, device=logits.device) for side in sides))
-    start = (centre.floor().long() + 1 - reach).clamp(min=0).minimum(steps.new_tensor(shape) - steps.new_tensor(sides))
+    start = centre.floor().long() + 1 - reach
+    for axis, side in enumerate(sides):  # by plain numbers, since a CUDA graph cannot copy from the host
+        start[..., axis].clamp_(0, shape[axis] - side)
     cells = start[:, None] + steps[None, :, None]
     index = (cells[..., 0] * shape[1] + cells[..., 1]) * shape[2] + cells[..., 2]
     return _by_cell(logits).gather(1, index).float(), (cells - centre[:, None]).square().sum(dim=-1)

@@ -79,16 +79,17 @@ class Patches(Dataset):
     def _next_drawn(self) -> list[Patch | Draft]:
         number, self.drawn = self.drawn, self.drawn + 1
         if not self._workers:
-            return self._draw(self.epoch, number)
+            return self.draw(self.epoch, number)
         usual = -(-self.count // (self.per_example * self.reuse))
         coming = [(self.epoch, n) for n in range(number, max(usual, number + self.threads + 1))]
         coming += [(self.epoch + 1, n) for n in range(usual)]  # an epoch starts by filling its pool
         for key in coming[: _POOLED // self.per_example + 2 * self.threads]:
             if key not in self._ahead:
-                self._ahead[key] = self._workers.submit(self._draw, *key)
+                self._ahead[key] = self._workers.submit(self.draw, *key)
         return self._ahead.pop(coming[0]).result()
 
-    def _draw(self, epoch: int, number: int) -> list[Patch | Draft]:
+    def draw(self, epoch: int, number: int) -> list[Patch | Draft]:
+        """The patches of one example."""
         rng = np.random.default_rng([self.seed, epoch, self.rank, number + 1])
         for _ in range(200):
             example = self.data[int(rng.integers(len(self.data)))]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from ignite.engine import Events
+from ignite.engine import Events, State
 from ignite.handlers import Timer
 from ignite.metrics import Average
 from monai.engines import SupervisedEvaluator, SupervisedTrainer
@@ -141,10 +141,13 @@ class Stage:
 
     def _begin_epoch(self) -> None:
         self.patches.start_epoch(self.trainer.state.epoch, ranks.rank())
+        self.settle_norms(self.trainer.state)
+        torch.manual_seed(int(self.patches.rng.spawn(1)[0].integers(2**31)))
+
+    def settle_norms(self, state: State) -> None:
         for block in self.part.modules():
             if isinstance(block, ConvBlock):
-                block.settled = self.schedule.settles(self.trainer.state)
-        torch.manual_seed(int(self.patches.rng.spawn(1)[0].integers(2**31)))
+                block.settled = self.schedule.settles(state)
 
     def _validated(self, loss: float) -> None:
         self.schedule.after_validation(loss)
@@ -152,12 +155,13 @@ class Stage:
             self.curves.add_scalar("loss/validation", loss, self.trainer.state.epoch)
             logger.info("%s: validation_loss %.4f", self.name, loss)
 
+    def require_finite(self, epoch: int) -> None:
+        if not torch.stack([value.isfinite().all() for value in self.part.state_dict().values()]).all():
+            raise InputError(f"{self.name}: the weights became infinite in epoch {epoch}; lower the learning rate")
+
     def _end_epoch(self) -> None:
         state, loss = self.trainer.state, self.trainer.state.metrics["loss"]
-        if not all(value.isfinite().all() for value in self.part.state_dict().values()):
-            raise InputError(
-                f"{self.name}: the weights became infinite in epoch {state.epoch}; lower the learning rate"
-            )
+        self.require_finite(state.epoch)
         if self.curves:
             self.curves.add_scalar("loss/training", loss, state.epoch)
             self.curves.add_scalar("learning_rate", self.trainer.optimizer.param_groups[0]["lr"], state.epoch)
@@ -179,10 +183,13 @@ class Stage:
         self.patches.forget_before(self.trainer.state.epoch + 2)
         if self.curves:
             self.curves.close()
-            save_weights(self.part, self._weights_path(self.name))
-            if self.final:
-                self._save_whole({name for name in self.parts if self._weights_path(name).exists()})
+            self.save()
         ranks.wait_for_all()
+
+    def save(self) -> None:
+        save_weights(self.part, self._weights_path(self.name))
+        if self.final:
+            self._save_whole({name for name in self.parts if self._weights_path(name).exists()})
 
     def _save_whole(self, trained: set[str]) -> None:
         left_out = {
