@@ -35,9 +35,7 @@ POPULATIONS = {
     "close_up": Population(fields=_HEADS, builds=_BONES, thickest_mm=2.5),
     "surface": Population(fields=_ANY, builds=_BONES, thickest_mm=2),
     "thin_bone": Population(fields={"head": 0.7, "face": 0.3}, builds=_BONES, thickest_mm=2),
-    "teeth": Population(
-        fields=_JAWS | _SECTORS | {"maxilla": 0.1}, builds=_BONES | {Build.INTACT: 0.02}, thickest_mm=2
-    ),
+    "teeth": Population(fields=_JAWS | {"maxilla": 0.05}, builds=_BONES | {Build.INTACT: 0.02}, thickest_mm=2),
     "straightened": Population(fields=_JAWS | _SECTORS, builds=_PAINTED_JAW, thickest_mm=1.4),
     **dict.fromkeys(("canal", "expansion"), Population(fields=_JAWS, builds=_PAINTED_JAW, thickest_mm=1.4)),
 }
