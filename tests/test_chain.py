@@ -13,6 +13,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
+from cmf_common.cases import Case, Job
 from cmf_common.grid import Box, Grid
 from cmf_common.landmark_files import read_landmarks
 from cmf_common.landmarks import GROUPS, NAMES, ON_MANDIBLE, ON_SKULL, positions, rows
@@ -20,6 +21,7 @@ from cmf_common.scans import read_volume, write_nifti
 from cmf_common.sides import Side
 from cmf_common.volume import Volume
 from cmfkit import InputError, run
+from cmfkit.chain import load_runner
 from cmfkit.simulator.examples import Population
 from cmfkit.simulator.export import volumes_of
 
@@ -115,6 +117,21 @@ def test_a_field_of_the_lower_jaw_alone_is_refused_too(simulated, tmp_path, flip
     write_nifti(Volume(jaw.voxels[flip], jaw.grid), tmp_path / "flipped.nii")
     with pytest.raises(InputError, match=f"the head is {how} against"):
         run(tmp_path / "flipped.nii")
+
+
+def test_a_slight_sign_of_being_upside_down_refuses_a_jaw_but_no_image_without_bone(simulated, tmp_path):
+    scan, canal = (read_volume(simulated / f"{name}.nii.gz") for name in ("scan", "canal"))
+    middle_mm = canal.mask(Side.LEFT).box().centre_mm
+    sector = scan.cropped(scan.grid.window(Box(middle_mm, middle_mm).grown(27)))
+    write_nifti(Volume(sector.voxels[::-1, :, ::-1], sector.grid), tmp_path / "flipped.nii")
+    runner = load_runner("skull_coarse_jsd")
+    runner.inferer.orientation.margin = 99
+    with pytest.raises(InputError, match=r"flipped\.nii: the head seems to be upside down"):
+        runner.process(Case(Job(tmp_path / "flipped.nii", tmp_path / "out")))
+    runner.inferer.orientation.slight_margin = -99
+    write_nifti(Volume(np.random.default_rng(0).normal(0, 20, sector.grid.shape), sector.grid), tmp_path / "water.nii")
+    runner.process(case := Case(Job(tmp_path / "water.nii", tmp_path / "out")))
+    assert case.results.summary["bones"]["mandible"]["status"] == "absent"
 
 
 @pytest.mark.parametrize("side", Side)

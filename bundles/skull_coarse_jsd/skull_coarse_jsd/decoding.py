@@ -8,7 +8,6 @@ import torch
 from scipy import ndimage
 
 from cmf_common.chances import BONES, HALF, as_bytes, coarse_file, labels_on, pieces, volume_ml
-from cmf_common.errors import InputError
 from cmf_common.grid import Box, Grid
 from cmf_common.heatmaps import Decoder
 from cmf_common.landmark_list import LandmarkList
@@ -26,8 +25,8 @@ class DecodeLandmarks:
     upright: LookUpright | None = None
 
     def __call__(self, data: Data) -> Data:
-        if how := data["pred"].misoriented:
-            raise InputError(f"{data['case'].job.image}: the head is {how} against the header; correct its orientation")
+        if (wrong := data["pred"].misoriented) and wrong.clear:
+            raise wrong.refusal(data["case"].job.image)
         decode, pose = partial(self._decode, data["case"].grid), Pose()
         landmarks = decode(data["pred"].heatmaps, data["grid"].cropped(data["pred"].window))
         data["pred"].heatmaps.clear()  # a second pass needs their room
@@ -115,8 +114,10 @@ class StoreCoarse:
             case.results.report("bones", BONES[label], doubts, absent, volume_ml=volume_ml(bones[label]))
             case.results.put_volume(coarse_file(label), bones[label])
         case.results.put_volume("bones.nii.gz", partial(labels_on, case.grid, bones, case.device))
+        kept = any(chance.voxels.any() for chance in bones.values())
+        if kept and (wrong := data["pred"].misoriented):
+            raise wrong.refusal(case.job.image)
         if not confirmed:
-            kept = any(chance.voxels.any() for chance in bones.values())
             landmarks = {name: one.doubted() if kept else Landmark() for name, one in landmarks.items()}
         case.results.put_landmarks(landmarks)
         return data

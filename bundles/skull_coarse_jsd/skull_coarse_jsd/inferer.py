@@ -14,7 +14,7 @@ from cmf_common.intensity import Scan
 from cmf_common.landmark_list import LandmarkList
 from cmf_common.runner import Data
 from cmf_common.volume import occupied_window
-from skull_coarse_jsd.orientation import OrientationCheck
+from skull_coarse_jsd.orientation import Misorientation, OrientationCheck
 
 
 @dataclass
@@ -45,7 +45,7 @@ class JointPrediction:
     bones: torch.Tensor  # (2, x, y, z) probabilities of midface and mandible
     window: Window  # the part of the image that the heatmaps are for
     heatmaps: dict[str, torch.Tensor]
-    misoriented: str | None
+    misoriented: Misorientation | None
 
 
 @dataclass
