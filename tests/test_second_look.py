@@ -83,6 +83,23 @@ def test_it_mends_a_detour_of_the_first_network_and_doubts_that_stretch(simulate
     assert not none.any() and doubted[len(doubted) // 2] and doubted.mean() < 0.5
 
 
+def test_a_faint_second_course_beside_a_canal_puts_that_stretch_in_doubt():
+    runner = load_runner("ian_segmentation")
+    decode, line = runner.postprocessing.transforms[0], np.linspace([30, 0, 0], [30, 60, 0], 61)
+    grid = Grid.covering(Box.around(line).grown(12), 0.5)
+    canal, beside = (draw_lines(grid, [one], 1.0).voxels for one in (line, line[26:35] + [0, 0, 2.5]))
+
+    def doubted(chance):
+        first = FirstLook(Side.LEFT, torch.zeros(1, *grid.shape), Volume(chance.astype("f4"), grid), canal >= 0)
+        with torch.inference_mode():
+            look = replace(decode.look, share=0, sharp_mm=1.0)
+            return look(runner.network, first, lambda one: decode.finder(one, first.allowed))[1]["its outline is vague"]
+
+    assert not doubted(canal).any()
+    stretch = doubted(np.maximum(canal, 0.1 * beside))
+    assert stretch[len(stretch) // 2] and stretch.mean() < 0.35
+
+
 @pytest.mark.parametrize("bundle", BUNDLES)
 def test_weights_without_it_still_run(bundle, simulated, own_result, tmp_path):
     old = one_network(bundle, tmp_path)

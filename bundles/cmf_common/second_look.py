@@ -36,7 +36,7 @@ class LookAlong:
 
     That network's probabilities are the mean over views turned by each of `rolls` (radians). If the path then moves
     by over `agrees_mm`, it looks once more along the new one, and the stretch that moved is in doubt. So is one
-    whose outline is not sharp to `sharp_mm`.
+    whose outline, between the two probabilities of `outline`, is not sharp to `sharp_mm`.
     """
 
     shape: Sequence[int]
@@ -45,6 +45,7 @@ class LookAlong:
     share: float
     agrees_mm: float
     sharp_mm: float
+    outline: Sequence[float] = (0.15, 0.85)
 
     def __call__(
         self, networks: nn.ModuleDict, first: FirstLook, find: Callable[[Volume], CanalPath | None]
@@ -60,7 +61,7 @@ class LookAlong:
             path = better
             if not (moved := ~path.near(rough.line_mm, self.agrees_mm)).any():
                 break
-        vague = path.near(_vague_mm(both, path, self.sharp_mm), _TUBE_MM)
+        vague = path.near(_vague_mm(both, path, self.outline, self.sharp_mm), _TUBE_MM)
         return path, {"the two networks disagree on its course": moved, "its outline is vague": vague}
 
     def _both(self, network: nn.Module, first: FirstLook, line_mm: np.ndarray) -> Volume:
@@ -75,11 +76,11 @@ class LookAlong:
         return Volume(voxels, grid)
 
 
-def _vague_mm(chance: Volume, path: CanalPath, sharp_mm: float) -> np.ndarray:
+def _vague_mm(chance: Volume, path: CanalPath, outline: Sequence[float], sharp_mm: float) -> np.ndarray:
     """Where the middle of all that may be canal lies over `sharp_mm` from the middle of what surely is."""
     chance = chance.cropped(chance.grid.window(path.chance.grid.box))
     axis, lines_mm = long_axis(path.line_mm), []
-    for level in (0.15, 0.85):
+    for level in outline:
         points_mm = Volume(chance.voxels > level, chance.grid).points_mm()
         points_mm = points_mm[KDTree(path.line_mm).query(points_mm)[0] < _TUBE_MM]
         if not len(points_mm):
