@@ -36,6 +36,7 @@ def test_air_of_one_value_is_no_edge_of_the_field(kind):
     example = Population(fields={kind: 1.0})[0]
     scan = volumes_of(example, Grid.covering(example.field, 2.0))["scan"]
     assert FieldOfView.of(scan).walls is not None
+    assert FieldOfView.of(scan).depth_mm(np.empty((0, 3))).shape == (0,)
     assert FieldOfView.of(Volume(scan.voxels.clip(-350), scan.grid)).walls is None
 
 

@@ -42,7 +42,7 @@ class FieldOfView:
             across = np.arange(3) != self.round_about
             radius = np.linalg.norm(offsets[..., across], axis=-1)
             depth_mm = np.minimum(depth_mm, (1 - radius) * half_mm[across].min())
-        if self.walls is not None:
+        if self.walls is not None and depth_mm.size:
             corners_mm = _beyond_mm(Box.around(np.reshape(points_mm, (-1, 3))).corners_mm, self.walls)
             nearest = self.walls[~(corners_mm.max(axis=0) < corners_mm.min(axis=0).max())]  # of up to a thousand
             depth_mm = np.minimum(depth_mm, -_beyond_mm(points_mm, nearest).max(axis=-1))
