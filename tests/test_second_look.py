@@ -87,7 +87,7 @@ def test_a_faint_second_course_beside_a_canal_puts_that_stretch_in_doubt():
     runner = load_runner("ian_segmentation")
     decode, line = runner.postprocessing.transforms[0], np.linspace([30, 0, 0], [30, 60, 0], 61)
     grid = Grid.covering(Box.around(line).grown(12), 0.5)
-    canal, beside = (draw_lines(grid, [one], 1.0).voxels for one in (line, line[26:35] + [0, 0, 2.5]))
+    canal, beside = (draw_lines(grid, [one], 1.0).voxels for one in (line, np.add(line[26:35], [0, 0, 2.5])))
 
     def doubted(chance):
         first = FirstLook(Side.LEFT, torch.zeros(1, *grid.shape), Volume(chance.astype("f4"), grid), canal >= 0)
