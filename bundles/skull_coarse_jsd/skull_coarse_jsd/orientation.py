@@ -28,7 +28,7 @@ class OrientationCheck:
 
     Unless it is over `plain_above`, flipped images are tried too. One wins with `ratio` times as much plus `margin`.
     A small field has little evidence either way, so for upside down `slight_ratio` and `slight_margin` will do. Back to
-    front needs the full lead: a piece of jaw turned that way looks too much like the other side's.
+    front needs the full lead: that flip can win slightly on a piece of jaw that lies correctly.
     """
 
     plain_above: float
