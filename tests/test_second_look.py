@@ -83,14 +83,16 @@ def test_it_mends_a_detour_of_the_first_network_and_doubts_that_stretch(simulate
     assert not none.any() and doubted[len(doubted) // 2] and doubted.mean() < 0.5
 
 
-def test_a_faint_second_course_beside_a_canal_puts_that_stretch_in_doubt():
-    runner = load_runner("ian_segmentation")
+@pytest.mark.parametrize("bundle", BUNDLES)
+def test_a_faint_second_course_beside_a_canal_puts_that_stretch_in_doubt(bundle):
+    runner = load_runner(bundle)
     decode, line = runner.postprocessing.transforms[0], np.linspace([30, 0, 0], [30, 60, 0], 61)
     grid = Grid.covering(Box.around(line).grown(12), 0.5)
     canal, beside = (draw_lines(grid, [one], 1.0).voxels for one in (line, np.add(line[26:35], [0, 0, 2.5])))
 
     def doubted(chance):
-        first = FirstLook(Side.LEFT, torch.zeros(1, *grid.shape), Volume(chance.astype("f4"), grid), canal >= 0)
+        image = torch.zeros(1 + (bundle == "deep_label_expansion"), *grid.shape)
+        first = FirstLook(Side.LEFT, image, Volume(chance.astype("f4"), grid), canal >= 0)
         with torch.inference_mode():
             look = replace(decode.look, share=0, sharp_mm=1.0)
             return look(runner.network, first, lambda one: decode.finder(one, first.allowed))[1]["its outline is vague"]

@@ -45,7 +45,7 @@ class LookAlong:
     share: float
     agrees_mm: float
     sharp_mm: float
-    outline: Sequence[float] = (0.15, 0.85)
+    outline: Sequence[float] = (0.03, 0.97)
 
     def __call__(
         self, networks: nn.ModuleDict, first: FirstLook, find: Callable[[Volume], CanalPath | None]
