@@ -62,3 +62,16 @@ def test_a_loop_in_front_of_the_foramen_is_kept_though_the_path_cuts_it_short():
     foramen_mm = LINE[0] + np.array([3, 3, 1.5])
     path = find(np.vstack([foramen_mm, LINE]), foramen_mm=foramen_mm)
     assert KDTree(path.line_mm).query(LINE[0])[0] > 3 and path.chance.at(LINE[:1]) > 127
+
+
+def test_faint_ends_are_kept_but_a_faint_halo_is_not():
+    sure, faint = Volume.empty(GRID), Volume.empty(GRID)
+    draw_tube(sure, LINE[2:-2], 1.5)
+    draw_tube(faint, LINE, 2.2)
+    chance = Volume(np.maximum(sure.voxels, 0.4 * faint.voxels, dtype=np.float32), GRID)
+    plain, gained = (
+        PathFinder(0.15, 0.3, 6, 15, 0.9, 4.5, gain)(chance, np.ones(GRID.shape, bool)).chance for gain in (1, 1.5)
+    )
+    added_mm = Volume((gained.voxels > 127) & (plain.voxels <= 127), gained.grid).points_mm()
+    gaps_mm, ends = KDTree(LINE[[0, -1]]).query(added_mm)
+    assert gaps_mm.max() < 5 and np.bincount(ends).min() > 20

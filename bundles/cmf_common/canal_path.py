@@ -23,6 +23,7 @@ from cmf_common.volume import Volume, occupied_window
 type Doubts = dict[str, np.ndarray | bool]
 _EDGE_MM = 2.5
 _DOUBT_SPREADS_MM = 4.0
+_END_MM = (2.5, 5.0)  # from an end, between which its gain fades
 _PAST_BONE_MM = 4.0  # the funnel behind the lingula is canal, though the bone is open there
 _BRIDGE_MM_PER_MM3 = 0.4  # a piece earns a bridge of about twice its own length, so that a speck earns none
 
@@ -62,6 +63,7 @@ class PathFinder:
 
     Pieces reach as far as `faint_above`; any stretch of the path under `seen_above` counts as bridged.
     The path cuts the corner of a loop in front of the mental foramen, so `widest_radius_mm` is over any canal's.
+    A network blurs a canal's round ends, which would come out short, so probabilities there count `end_gain` times.
     """
 
     faint_above: float
@@ -70,6 +72,7 @@ class PathFinder:
     longest_bridge_mm: float
     core_radius_mm: float
     widest_radius_mm: float
+    end_gain: float = 1.0
 
     def __call__(
         self, chance: Volume, allowed: np.ndarray, foramen_mm: np.ndarray | None = None, bones: Volume | None = None
@@ -123,9 +126,11 @@ class PathFinder:
         core, values = Volume.empty(chance.grid), (chance.voxels * 255).astype(np.uint8)
         inner_mm = line_mm[2:-2] if len(line_mm) > 5 else line_mm  # so that the core's round ends do not overshoot
         draw_tube(core, inner_mm, self.core_radius_mm)
-        some = np.argwhere(values)
-        far = KDTree(evenly(line_mm, 0.1)).query(chance.grid.to_world(some))[0] >= self.widest_radius_mm
-        values[tuple(some[far].T)] = 0
+        some = np.nonzero(values)
+        some_mm = chance.grid.to_world(np.transpose(some))
+        gains = np.interp(KDTree(line_mm[[0, -1]]).query(some_mm)[0], _END_MM, [self.end_gain, 1])
+        near = KDTree(evenly(line_mm, 0.1)).query(some_mm)[0] < self.widest_radius_mm
+        values[some] = (values[some] * gains * near).clip(max=255)
         np.maximum(values, core.voxels * 255, out=values)
         numbers, sizes = pieces(values > HALF)
         values[(numbers != sizes.argmax()) & (numbers > 0)] = 0

@@ -33,6 +33,9 @@ class Landmark:
         """Rounded as in the files, so that a later stage sees the same value from memory and from disk."""
         return cls(tuple(round(float(value), 2) for value in position_mm), round(float(confidence), 3), status)
 
+    def moved(self, position_mm: np.ndarray) -> Landmark:
+        return Landmark.at(position_mm, self.confidence, self.status)
+
     def doubted(self) -> Landmark:
         """At best uncertain."""
         return replace(self, status=Status.UNCERTAIN) if self.position_mm else self

@@ -1,5 +1,6 @@
 """Strict, safe loading and saving of weights."""
 
+import hashlib
 import pickle
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,14 @@ def part_of(state: dict[str, Any], name: str) -> dict[str, Any]:
 
 def lacks_part(path: str | None, name: str) -> bool:
     return not (path and part_of(read_weights(Path(path)), name))
+
+
+def digest_of(path: str | None, names: list[str]) -> str:
+    """Tells whether these parts are the ones that a config was made for, whatever else the file holds."""
+    state = read_weights(Path(path)) if path else {}
+    parts = (part_of(state, name) for name in names)
+    kernels = [part[key] for part in parts for key in sorted(part) if getattr(part[key], "ndim", 0) > 2]
+    return hashlib.sha256(b"".join(kernel.detach().half().numpy().tobytes() for kernel in kernels)).hexdigest()[:16]
 
 
 def load_state(network: nn.Module, state: dict[str, Any], path: str | Path) -> None:

@@ -32,8 +32,9 @@ from cmfkit.weight_files import weights_by_bundle
 
 
 def score_simulated(folder: Path, scratch: Path, weights: Mapping[str, Path]) -> Iterator[Row]:
-    """Each stage's own result, on the cases that `cmfkit simulate` wrote."""
-    datalist, (coarse, *later) = read_datalist(folder), Chain(weights=weights).runners
+    """Each stage's own result, on the cases that `cmfkit simulate` wrote. A fold is decoded as shipped weights are."""
+    datalist, chain = read_datalist(folder), Chain(weights=weights, settings={"follow_definitions": True})
+    coarse, *later = chain.runners
     expansions = [
         load_runner(name, weights.get(name), offset_mm=1.2) for name in ("deep_label_expansion", "circle_expansion")
     ]

@@ -51,6 +51,13 @@ class LookUpright:
         return (second, pose) if gain > 0 else (first, Pose())
 
     def pose_of(self, landmarks: Landmarks, names: list[str]) -> Pose | None:
+        if (axes := self.axes_of(landmarks, names)) is None:
+            return None
+        turn_deg, (least, most) = Rotation.from_matrix(axes).as_rotvec(degrees=True).round(), self.turns_deg
+        return Pose(tuple(turn_deg.tolist())) if least <= np.linalg.norm(turn_deg) <= most else None
+
+    def axes_of(self, landmarks: Landmarks, names: list[str]) -> np.ndarray | None:
+        """Its columns are the head's left, back and up, if enough of those landmarks show them."""
         sure = [
             name
             for name in self.shape.names
@@ -61,7 +68,4 @@ class LookUpright:
         mean_mm = self.shape.mean_mm[[self.shape.names.index(name) for name in sure]]
         if np.linalg.eigvalsh(np.cov(mean_mm.T))[1] < self.spread_mm**2:
             return None
-        fit = fit_similarity(mean_mm, np.array([landmarks[name].position_mm for name in sure]), scale=False)
-        turn_deg = Rotation.from_matrix(fit[:3, :3]).as_rotvec(degrees=True).round()
-        least, most = self.turns_deg
-        return Pose(tuple(turn_deg.tolist())) if least <= np.linalg.norm(turn_deg) <= most else None
+        return fit_similarity(mean_mm, np.array([landmarks[name].position_mm for name in sure]), scale=False)[:3, :3]
