@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from scipy.spatial.transform import Rotation
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -88,22 +89,38 @@ def all_cores():
 
 
 @pytest.fixture(scope="session")
-def simulated(tmp_path_factory):
-    """A case folder with a simulated face of a left-out mandible."""
-    folder = tmp_path_factory.mktemp("simulated")
-    assert (
-        cmfkit("simulate", "-o", folder, "--split", "validation", "--field", "head", "--spacing", 0.7, "--seed", 1) == 0
-    )
-    return folder / "simulated_0001"
+def once(tmp_path_factory):
+    """Gives a folder that `make` has filled, once for all of xdist's workers."""
+    own = tmp_path_factory.getbasetemp()
+
+    def made(name, make):
+        folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / name
+        with FileLock(folder.with_suffix(".lock")):
+            if not (done := folder.with_suffix(".done")).exists():
+                folder.mkdir(exist_ok=True)
+                assert make(folder) == 0
+                done.touch()
+        return folder
+
+    return made
 
 
 @pytest.fixture(scope="session")
-def full_result(simulated, tmp_path_factory):
+def simulated(once):
+    """A case folder with a simulated face of a left-out mandible."""
+    options = ["--split", "validation", "--field", "head", "--spacing", 0.7, "--seed", 1]
+    return once("simulated", lambda folder: cmfkit("simulate", "-o", folder, *options)) / "simulated_0001"
+
+
+@pytest.fixture(scope="session")
+def full_result(simulated, once):
     """All outputs, for a scan whose file is named after its patient."""
-    folder = tmp_path_factory.mktemp("full")
-    shutil.copy(simulated / "scan.nii.gz", scan := folder / "Roe_Jane_4711.nii.gz")
-    assert cmfkit("run", scan, "-o", folder / "out") == 0
-    return folder / "out/Roe_Jane_4711"
+
+    def make(folder):
+        shutil.copy(simulated / "scan.nii.gz", scan := folder / "Roe_Jane_4711.nii.gz")
+        return cmfkit("run", scan, "-o", folder / "out")
+
+    return once("full", make) / "out/Roe_Jane_4711"
 
 
 @pytest.fixture
@@ -113,7 +130,5 @@ def own_result(full_result, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def chain_result(simulated, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("chain")
-    assert cmfkit("run", simulated / "scan.nii.gz", "-o", folder, "--no-report") == 0
-    return folder / "scan"
+def chain_result(simulated, once):
+    return once("chain", lambda folder: cmfkit("run", simulated / "scan.nii.gz", "-o", folder, "--no-report")) / "scan"

@@ -78,7 +78,7 @@ def test_other_weights_options_or_scans_are_never_served(scans, tmp_path, proces
         ([], 0, 5),
     ):
         write_curves([line + shift for line in phantom(0).lines], tmp_path / "t.mrk.json")
-        assert cmfkit("run", scan, "-o", tmp_path / "out", *options) == 0 and len(processed) == runs
+        assert cmfkit("run", scan, "-o", tmp_path / "out", "--no-report", *options) == 0 and len(processed) == runs
     assert cmfkit("run", scans / "b/scan.nii", "-o", tmp_path / "out") == 1
     assert "holds the results of another scan" in capsys.readouterr().err
 

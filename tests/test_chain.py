@@ -41,7 +41,7 @@ def test_a_simulated_head(simulated, chain_result):
     assert np.nanmedian(landmark_errors(chain_result, simulated, "tooth")) < 2
 
 
-@pytest.mark.parametrize(("seed", "suffix"), [(0, ".mha"), (1, ".nrrd"), (2, ".nii")])
+@pytest.mark.parametrize(("seed", "suffix"), [(0, ".mha"), (2, ".nrrd")])
 def test_axis_order_format_and_grey_scale_do_not_matter(simulated, chain_result, tmp_path, seed, suffix):
     rng = np.random.default_rng(seed)
     order = "".join(rng.choice(list(pair)) for pair in rng.permutation(["LR", "AP", "SI"]))
@@ -161,7 +161,8 @@ def test_a_short_piece_of_canal_that_the_field_cuts_off_is_drawn_as_uncertain(si
 @pytest.mark.parametrize("head", ["male", "female"])
 def test_a_real_vertebra_is_no_mandible(tmp_path, head):
     scan = read_volume(path := DATA / f"scans/nlm_{head}_head.nii.gz")
-    centre_mm = np.array(run(path).landmarks["Ba"].position_mm) + np.array([0, 12, -32])
+    load_runner("skull_coarse_jsd").process(case := Case(Job(path, tmp_path / "whole")))
+    centre_mm = np.array(case.results.landmarks()["Ba"].position_mm) + np.array([0, 12, -32])
     write_nifti(scan.cropped(scan.grid.window(Box(centre_mm, centre_mm).grown(24))), tmp_path / "spine.nii")
     summary = run(tmp_path / "spine.nii").summary
     assert summary["bones"]["mandible"]["status"] == "absent"

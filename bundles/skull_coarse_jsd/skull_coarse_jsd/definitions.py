@@ -1,4 +1,4 @@
-"""Landmarks that are defined by the bone's shape or by another landmark. On a new person the networks stray from that."""
+"""Landmarks that the bone's shape or another landmark defines. On a new person the networks stray from that."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import softmax
 
 from cmf_common.field import FieldOfView
-from cmf_common.landmarks import Landmark, Landmarks, paired
+from cmf_common.landmarks import Landmarks, paired
 from cmf_common.runner import Data
 from cmf_common.volume import Volume
 from skull_coarse_jsd.levelling import LookUpright
