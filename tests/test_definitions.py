@@ -53,8 +53,8 @@ def test_zygion_goes_toward_the_widest_place_of_its_own_arch(follow, seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_skin_goes_toward_its_bones_line_and_keeps_its_depth(follow, seed):
     axes = random_axes(seed)
-    points_mm = {"B": [0, 0, 0], "B'": [0, -20, 5], "Me": [0, 0, -20], "Me'": [0, 25, -30], "Pog'": [0, -15, -10]}
-    before = placed(points_mm | {"Or-L": [30, 0, 60]}, axes)
+    points_mm = {"B": [0, 0, 0], "B'": [0, -20, 5], "Me": [0, 0, -20], "Me'": [0, 25, -30], "A'": [0, -15, 40]}
+    before = placed(points_mm | {"Or-L": [30, 0, 60], "Pg": [0, -2, -14], "Pog'": [0, -15, -9]}, axes)
     after = follow.over_bones(before, axes)
     assert after["B'"].position_mm @ axes == pytest.approx([0, -20, 2], abs=0.2)
     assert [name for name in NAMES if after[name] != before[name]] == ["B'"]

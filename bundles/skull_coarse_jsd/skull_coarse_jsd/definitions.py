@@ -11,9 +11,8 @@ from cmf_common.runner import Data
 from cmf_common.volume import Volume
 from skull_coarse_jsd.levelling import LookUpright
 
-# The skin's points, and the bone's point under each.
-_SKIN = paired("Or'", "Zy'", "A'", "B'", "Pog'", "Gn'", "Me'", "Go'")
-_UNDER = paired("Or", "Zy", "A", "B", "Pg", "Gn", "Me", "Go")
+# The skin's points, and the bone's point under each. `Pog'` is none of them: on a real chin it often lies above `Pg`.
+_SKIN, _UNDER = paired("Or'", "Zy'", "A'", "B'", "Me'", "Go'"), paired("Or", "Zy", "A", "B", "Me", "Go")
 _RAY_MM = np.arange(6, -6.1, -0.5)  # inward through the arch
 _LEVEL_MM = 0.5  # places on the arch that are this much less lateral than the most still count
 
@@ -22,20 +21,24 @@ _LEVEL_MM = 0.5  # places on the arch that are this much less lateral than the m
 class FollowDefinitions:
     """Moves `Zy` to the arch's most lateral place, weighed by a Gaussian of `arch_mm` (along, up) around where it was.
 
+    Voxels over `coarsest_mm` leave gaps in the arch, so there it stays.
     Then a point of the skin goes `share` of the way to the line from its bone point, unless that is over `farthest_mm`
     away. The line runs as in the mean shape. Nothing moves if the bone landmarks do not show the head's axes.
     """
 
     upright: LookUpright
     arch_mm: list[float]
+    coarsest_mm: float
     share: float
     farthest_mm: float
 
     def __call__(self, data: Data) -> Data:
         if (axes := self.upright.axes_of(data["landmarks"], data["bone_names"])) is None:
             return data
-        midface = Volume(data["pred"].bones[0].float().cpu().numpy(), data["grid"])
-        landmarks = self.on_arches(data["landmarks"], axes, midface, data["case"].field)
+        case, landmarks = data["case"], data["landmarks"]
+        if case.grid.spacing_mm.max() <= self.coarsest_mm:
+            midface = Volume(data["pred"].bones[0].float().cpu().numpy(), data["grid"])
+            landmarks = self.on_arches(landmarks, axes, midface, case.field)
         return data | {"landmarks": self.over_bones(landmarks, axes)}
 
     def on_arches(self, landmarks: Landmarks, axes: np.ndarray, midface: Volume, field: FieldOfView) -> Landmarks:
