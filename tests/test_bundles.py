@@ -95,7 +95,7 @@ def test_a_coarse_scan_is_not_refined_more_finely_than_itself(simulated, tmp_pat
 
 @pytest.mark.parametrize(("around_skull", "holder_kept"), [(0.0, False), (-0.4, True)])
 def test_a_piece_in_the_air_is_dropped_unless_the_skull_is_dry(around_skull, holder_kept):
-    decode = load_runner("skull_coarse_jsd").postprocessing.transforms[3]
+    decode = load_runner("skull_coarse_jsd").postprocessing.transforms[-2]
     image, bones = torch.full((40, 40, 40), -0.4), torch.zeros(2, 40, 40, 40)
     image[:26], bones[0, 5:20, 5:35, 5:35], bones[0, 32, 5:35, 5:35] = around_skull, 1, 1
     case, grid = SimpleNamespace(scan=SimpleNamespace(levels=Levels(0, 1))), Grid.centred([0, 0, 0], 40, 2.0)
