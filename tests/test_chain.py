@@ -41,7 +41,7 @@ def test_a_simulated_head(simulated, chain_result):
     assert np.nanmedian(landmark_errors(chain_result, simulated, "tooth")) < 2
 
 
-@pytest.mark.parametrize(("seed", "suffix"), [(0, ".mha"), (2, ".nrrd")])
+@pytest.mark.parametrize(("seed", "suffix"), [(0, ".mha"), (1, ".nrrd"), (2, ".nii")])
 def test_axis_order_format_and_grey_scale_do_not_matter(simulated, chain_result, tmp_path, seed, suffix):
     rng = np.random.default_rng(seed)
     order = "".join(rng.choice(list(pair)) for pair in rng.permutation(["LR", "AP", "SI"]))

@@ -11,8 +11,8 @@ from cmf_common.runner import Data
 from cmf_common.volume import Volume
 from skull_coarse_jsd.levelling import LookUpright
 
-# The skin's points, and the bone's point under each. `Pog'` is none of them: on a real chin it often lies above `Pg`.
-_SKIN, _UNDER = paired("Or'", "Zy'", "A'", "B'", "Me'", "Go'"), paired("Or", "Zy", "A", "B", "Me", "Go")
+# The skin's points that lie over the bone's of the same name. On a real chin, `Pog'` often lies higher than `Pg`.
+_UNDER = {skin: skin.replace("'", "") for skin in paired("Or'", "Zy'", "A'", "B'", "Me'", "Go'")}
 _RAY_MM = np.arange(6, -6.1, -0.5)  # inward through the arch
 _LEVEL_MM = 0.5  # places on the arch that are this much less lateral than the most still count
 
@@ -56,7 +56,7 @@ class FollowDefinitions:
 
     def over_bones(self, landmarks: Landmarks, axes: np.ndarray) -> Landmarks:
         moved, mean_mm = dict(landmarks), dict(zip(self.upright.shape.names, self.upright.shape.mean_mm, strict=True))
-        for skin, bone in zip(_SKIN, _UNDER, strict=True):
+        for skin, bone in _UNDER.items():
             if (skin_mm := landmarks[skin].position_mm) and (bone_mm := landmarks[bone].position_mm):
                 way, step_mm = axes @ (mean_mm[skin] - mean_mm[bone]), np.subtract(skin_mm, bone_mm)
                 aside_mm = step_mm - way * (step_mm @ way) / (way @ way)
