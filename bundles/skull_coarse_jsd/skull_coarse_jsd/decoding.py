@@ -10,35 +10,43 @@ from scipy import ndimage
 from cmf_common.chances import BONES, HALF, as_bytes, coarse_file, labels_on, pieces, volume_ml
 from cmf_common.grid import Box, Grid
 from cmf_common.heatmaps import Decoder
-from cmf_common.landmark_list import LandmarkList
 from cmf_common.landmarks import GROUPS, ON_MANDIBLE, ON_SKULL, Landmark, Landmarks, positions, rows
-from cmf_common.pose import Pose
 from cmf_common.runner import Data
 from cmf_common.volume import Volume
-from skull_coarse_jsd.levelling import LookUpright
+from skull_coarse_jsd.inferer import JointInferer
+from skull_coarse_jsd.levelling import LookUpright, View
 
 
 @dataclass
 class DecodeLandmarks:
-    landmarks: LandmarkList
+    """The `upright` view stands if the bone landmarks are more confident in it. The face is seen in that one only."""
+
+    inferer: JointInferer
     decoder: Decoder
     upright: LookUpright | None = None
 
     def __call__(self, data: Data) -> Data:
-        if (wrong := data["pred"].misoriented) and wrong.clear:
-            raise wrong.refusal(data["case"].job.image)
-        decode, pose = partial(self._decode, data["case"].grid), Pose()
-        landmarks = decode(data["pred"].heatmaps, data["grid"].cropped(data["pred"].window))
-        data["pred"].heatmaps.clear()  # a second pass needs their room
-        if self.upright:
-            landmarks, pose = self.upright(data, landmarks, decode)
-        pose.store_in(data["case"].results)
-        return data | {"landmarks": landmarks, "bone_names": self.landmarks.names("bone")}
+        pred, case = data["pred"], data["case"]
+        if pred.misoriented and pred.misoriented.clear:
+            raise pred.misoriented.refusal(case.job.image)
+        view = View(data["image"][pred.window], data["grid"].cropped(pred.window))
+        bone = self._decode(pred.heatmaps, view.grid, case.grid)
+        pred.heatmaps.clear()  # the next passes need their room
+        if self.upright and (level := self.upright(data, bone)):
+            again = self._look(data, level, "bone")
+            if sum(again[name].confidence - bone[name].confidence for name in bone) > 0:
+                view, bone = level, again
+        view.pose.store_in(case.results)
+        landmarks = dict.fromkeys(GROUPS["bone"] + GROUPS["face"], Landmark()) | bone | self._look(data, view, "face")
+        return data | {"landmarks": landmarks, "bone_names": self.inferer.landmarks.names("bone")}
 
-    def _decode(self, field: Grid, heatmaps: dict[str, torch.Tensor], grid: Grid) -> Landmarks:
-        landmarks: Landmarks = dict.fromkeys(GROUPS["bone"] + GROUPS["face"], Landmark())
+    def _look(self, data: Data, view: View, group: str) -> Landmarks:
+        return self._decode(self.inferer.heatmaps(view.image, data["network"], group), view.grid, data["case"].grid)
+
+    def _decode(self, heatmaps: dict[str, torch.Tensor], grid: Grid, field: Grid) -> Landmarks:
+        landmarks: Landmarks = {}
         for group, logits in heatmaps.items():
-            landmarks |= self.decoder(logits, self.landmarks.names(group), grid, field)
+            landmarks |= self.decoder(logits, self.inferer.landmarks.names(group), grid, field)
         return landmarks
 
 

@@ -44,13 +44,13 @@ class Downsample:
 class JointPrediction:
     bones: torch.Tensor  # (2, x, y, z) probabilities of midface and mandible
     window: Window  # the part of the image that the heatmaps are for
-    heatmaps: dict[str, torch.Tensor]
+    heatmaps: dict[str, torch.Tensor]  # of the bone landmarks, if there are any; the face's wait for the head's pose
     misoriented: Misorientation | None
 
 
 @dataclass
 class JointInferer(Inferer):
-    """Segments the whole image, then looks for landmarks within `margin` voxels of the bone that it found.
+    """Segments the whole image, then looks for bone landmarks within `margin` voxels of the bone that it found.
 
     That window is widened to `least` voxels a side.
     """
@@ -66,19 +66,19 @@ class JointInferer(Inferer):
         bones = predict_heatmaps(image, network["segmentation"], [0, 1, 2] if self.mirror else None)
         bones = bones.contiguous().softmax(dim=0)[1:]
         window = self._around((bones.sum(dim=0) > 0.5).cpu().numpy())
-        heatmaps = self.heatmaps(image[window], network)
+        heatmaps = self.heatmaps(image[window], network, "bone")
         misoriented = None
         if self.orientation and "bone" in heatmaps:
             batch = image[window].to(device_of(network))[None, None]
             misoriented = self.orientation(batch, heatmaps["bone"], network["bone"])
         return JointPrediction(bones, window, heatmaps, misoriented)
 
-    def heatmaps(self, image: torch.Tensor, network: nn.ModuleDict) -> dict[str, torch.Tensor]:
-        return {
-            group: predict_heatmaps(image, network[group], self.landmarks.mirror_order(group) if self.mirror else None)
-            for group in ("bone", "face")
-            if group in network
-        }
+    def heatmaps(self, image: torch.Tensor, network: nn.ModuleDict, group: str) -> dict[str, torch.Tensor]:
+        """That group's, under its name, or nothing if the landmark list has no such group."""
+        if group not in network:
+            return {}
+        order = self.landmarks.mirror_order(group) if self.mirror else None
+        return {group: predict_heatmaps(image, network[group], order)}
 
     def _around(self, bone: np.ndarray) -> Window:
         window = []

@@ -1,6 +1,5 @@
 """A second pass over a head that is tilted or turned, which the networks know less well than an upright one."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,15 +15,21 @@ from cmf_common.shape_model import ShapeModel
 from cmf_common.volume import Volume
 from skull_coarse_jsd.inferer import Downsample, JointInferer
 
-type Decode = Callable[[dict[str, torch.Tensor], Grid], Landmarks]
+
+@dataclass(frozen=True)
+class View:
+    """What the landmark networks are shown."""
+
+    image: torch.Tensor
+    grid: Grid
+    pose: Pose = field(default_factory=Pose)
 
 
 @dataclass
 class LookUpright:
-    """Fits the mean shape to the bone landmarks with a confidence of `counted_above`, and looks again along its axes.
+    """Fits the mean shape to the bone landmarks with a confidence of `counted_above`, and gives a view along its axes.
 
     That takes `fewest` of them, `spread_mm` (root mean square) off any line, and a turn within `turns_deg`.
-    The first landmarks stand if they were the more confident.
     """
 
     downsample: Downsample
@@ -38,17 +43,15 @@ class LookUpright:
     def __post_init__(self) -> None:
         self.shape = ShapeModel.read(self.shape_model)
 
-    def __call__(self, data: Data, first: Landmarks, decode: Decode) -> tuple[Landmarks, Pose]:
+    def __call__(self, data: Data, first: Landmarks) -> View | None:
         bone = data["pred"].bones.sum(dim=0) > 0.5
         if not bone.any() or not (pose := self.pose_of(first, self.inferer.landmarks.names("bone"))):
-            return first, Pose()
+            return None
         bone_mm = Volume(bone.cpu().numpy(), data["grid"]).points_mm()
         spacing_mm, multiple = self.downsample.spacing_mm, self.inferer.multiple
         margin_mm = self.inferer.margin * spacing_mm
         grid = pose.grid_around(bone_mm, lambda box: Grid.anchored(box.grown(margin_mm), spacing_mm, multiple))
-        second = decode(self.inferer.heatmaps(self.downsample.on(grid, data["case"].scan), data["network"]), grid)
-        gain = sum(second[name].confidence - first[name].confidence for name in first)
-        return (second, pose) if gain > 0 else (first, Pose())
+        return View(self.downsample.on(grid, data["case"].scan), grid, pose)
 
     def pose_of(self, landmarks: Landmarks, names: list[str]) -> Pose | None:
         if (axes := self.axes_of(landmarks, names)) is None:
