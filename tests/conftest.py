@@ -13,7 +13,10 @@ from filelock import FileLock
 from scipy.spatial.transform import Rotation
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from cmf_common.grid import Grid
+from cmf_common.grid import Box, Grid
+from cmf_common.landmark_files import read_landmarks
+from cmf_common.landmarks import positions
+from cmf_common.scans import read_volume, write_nifti
 from cmfkit.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -98,7 +101,7 @@ def once(tmp_path_factory):
         with FileLock(folder.with_suffix(".lock")):
             if not (done := folder.with_suffix(".done")).exists():
                 folder.mkdir(exist_ok=True)
-                assert make(folder) == 0
+                make(folder)
                 done.touch()
         return folder
 
@@ -107,18 +110,40 @@ def once(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def simulated(once):
-    """A case folder with a simulated face of a left-out mandible."""
-    options = ["--split", "validation", "--field", "head", "--spacing", 0.7, "--seed", 1]
-    return once("simulated", lambda folder: cmfkit("simulate", "-o", folder, *options)) / "simulated_0001"
+    """A case folder with a simulated head of a left-out mandible, cut down to where its landmarks are."""
+
+    def make(folder):
+        options = ["--split", "validation", "--field", "head", "--spacing", 0.7, "--seed", 1]
+        assert cmfkit("simulate", "-o", folder, *options) == 0
+        points_mm = positions(read_landmarks(folder / "simulated_0001/landmarks.csv"))
+        for path in folder.glob("*/*.nii.gz"):
+            whole = read_volume(path)
+            around = Box.around(points_mm[np.isfinite(points_mm[:, 0])]).grown(12)
+            write_nifti(whole.cropped(whole.grid.window(around)), path)
+
+    return once("simulated", make) / "simulated_0001"
 
 
 @pytest.fixture(scope="session")
-def full_result(simulated, once):
-    """All outputs, for a scan whose file is named after its patient."""
+def chain_result(simulated, once):
+    """Without the report, for a scan whose file is named after its patient."""
 
     def make(folder):
         shutil.copy(simulated / "scan.nii.gz", scan := folder / "Roe_Jane_4711.nii.gz")
-        return cmfkit("run", scan, "-o", folder / "out")
+        assert cmfkit("run", scan, "-o", folder, "--no-report") == 0
+        (folder / "Roe_Jane_4711").rename(folder / "scan")
+
+    return once("chain", make) / "scan"
+
+
+@pytest.fixture(scope="session")
+def full_result(simulated, chain_result, once):
+    """All outputs, under that name."""
+
+    def make(folder):
+        shutil.copy(simulated / "scan.nii.gz", scan := folder / "Roe_Jane_4711.nii.gz")
+        shutil.copytree(chain_result, folder / "out/Roe_Jane_4711")
+        assert cmfkit("run", scan, "-o", folder / "out") == 0
 
     return once("full", make) / "out/Roe_Jane_4711"
 
@@ -127,8 +152,3 @@ def full_result(simulated, once):
 def own_result(full_result, tmp_path):
     """A copy that the test may change."""
     return shutil.copytree(full_result.parent, tmp_path / "out") / full_result.name
-
-
-@pytest.fixture(scope="session")
-def chain_result(simulated, once):
-    return once("chain", lambda folder: cmfkit("run", simulated / "scan.nii.gz", "-o", folder, "--no-report")) / "scan"

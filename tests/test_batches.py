@@ -15,6 +15,7 @@ from cmf_common.markups import write_curves
 from cmf_common.results import Results
 from cmf_common.runner import Runner
 from cmf_common.weights import read_weights
+from cmfkit.chain import chain_of
 
 
 @pytest.fixture
@@ -26,10 +27,11 @@ def scans(tmp_path):
 
 @pytest.fixture
 def processed(monkeypatch):
+    """Each case and bundle that runs."""
     names, process = [], Runner.process
 
     def counted(runner, case):
-        names.extend([case.job.folder.name] * (runner.name == "skull_coarse_jsd"))
+        names.append((case.job.folder.name, runner.name))
         process(runner, case)
 
     monkeypatch.setattr(Runner, "process", counted)
@@ -57,7 +59,7 @@ def test_a_folder_with_a_bad_case_and_twins_and_its_rerun(scans, capsys, process
     for path in (out / "a_scan/notes.txt", out / "b_scan/landmarks.csv", out / "cohort.csv"):
         path.write_text("mine")
     processed.clear()
-    assert cmfkit("run", scans, "-o", out) == 0 and processed == ["a_scan"]
+    assert cmfkit("run", scans, "-o", out) == 0 and processed == [("a_scan", name) for name in chain_of(False)]
     assert [(out / name).read_text() for name in ("a_scan/notes.txt", "b_scan/landmarks.csv", "cohort.csv")] == [
         "mine"
     ] * 3
@@ -65,20 +67,24 @@ def test_a_folder_with_a_bad_case_and_twins_and_its_rerun(scans, capsys, process
 
 
 def test_other_weights_options_or_scans_are_never_served(scans, tmp_path, processed, capsys):
-    state = read_weights(ROOT / "bundles/ian_segmentation/models/model.pt")
-    torch.save(state | {"classes.bias": state["classes.bias"] + 1}, tmp_path / "other.pt")
+    for bundle, key in (("ian_segmentation", "classes.bias"), ("tooth_landmarks", "maps.bias")):
+        state = read_weights(ROOT / f"bundles/{bundle}/models/model.pt")
+        torch.save(state | {key: state[key] + 1}, tmp_path / f"{bundle}.pt")
     scan, tracing = scans / "a/scan.nii", ["--tracing", tmp_path / "t.mrk.json"]
-    for options, shift, runs in (
-        ([], 0, 1),
-        ([], 0, 1),
-        (["--weights", tmp_path / "other.pt"], 0, 2),
-        (tracing, 0, 3),
-        (tracing, 0, 3),
-        (tracing, 1, 4),
-        ([], 0, 5),
+    for options, shift, bundles in (
+        ([], 0, chain_of(False)),
+        ([], 0, ()),
+        (["--weights", tmp_path / "ian_segmentation.pt"], 0, ["ian_segmentation"]),
+        (tracing, 0, ["deep_label_expansion"]),
+        (tracing, 0, ()),
+        (tracing, 1, ["deep_label_expansion"]),
+        ([], 0, ["ian_segmentation"]),
+        (["--weights", tmp_path / "tooth_landmarks.pt"], 0, chain_of(False)),
     ):
+        processed.clear()
         write_curves([line + shift for line in phantom(0).lines], tmp_path / "t.mrk.json")
-        assert cmfkit("run", scan, "-o", tmp_path / "out", "--no-report", *options) == 0 and len(processed) == runs
+        assert cmfkit("run", scan, "-o", tmp_path / "out", "--no-report", *options) == 0
+        assert processed == [("scan", name) for name in bundles]
     assert cmfkit("run", scans / "b/scan.nii", "-o", tmp_path / "out") == 1
     assert "holds the results of another scan" in capsys.readouterr().err
 

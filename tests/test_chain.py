@@ -1,6 +1,7 @@
 """`cmfkit run` with the shipped weights."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -71,13 +72,17 @@ def test_an_oblique_copy_gives_the_same_patient(simulated, chain_result, tmp_pat
     write_nifti(scan.resampled(oblique, fill=int(scan.voxels[0, 0, 0])), tmp_path / "oblique.nii")
     assert cmfkit("run", tmp_path / "oblique.nii", "-o", tmp_path, "--no-report") == 0
     errors = np.concatenate([landmark_errors(tmp_path / "oblique", chain_result, group) for group in GROUPS])
-    points = read_landmarks(chain_result / "landmarks.csv")
-    found = [points[name].status == "found" for group in GROUPS.values() for name in group]
-    assert errors[found].max() < 0.5  # an uncertain point can have two peaks, between which resampling tips it
+    plain, turned = (
+        np.array([points[name].status == "found" for group in GROUPS.values() for name in group])
+        for points in (read_landmarks(folder / "landmarks.csv") for folder in (chain_result, tmp_path / "oblique"))
+    )
+    assert turned[plain].mean() > 0.9
+    assert errors[plain & turned].max() < 0.5  # an uncertain point can have two peaks, between which resampling tips it
     assert np.nanpercentile(errors, 95) < 0.5 and same_sides(tmp_path / "oblique", chain_result, 0.7)
 
 
-def test_a_tracing_of_one_side_is_expanded(simulated, tmp_path):
+def test_a_tracing_of_one_side_is_expanded(simulated, chain_result, tmp_path):
+    shutil.copytree(chain_result, tmp_path / "scan")
     markups = json.loads((simulated / "tracing.mrk.json").read_text())
     markups["markups"] = [max(markups["markups"], key=lambda curve: curve["controlPoints"][0]["position"][0])]
     (tmp_path / "one.mrk.json").write_text(json.dumps(markups))

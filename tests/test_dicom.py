@@ -11,6 +11,7 @@ import pytest
 from conftest import DATA, centres_mm, needs_data
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, generate_uid
 
+from cmf_common.cases import Case, Job
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid
 from cmf_common.jobs import list_jobs
@@ -47,6 +48,18 @@ def test_dicom_slices_land_at_their_true_positions(tmp_path, heights, tilt, regr
     volume, gaps_mm = (file := read_scan(tmp_path)).volume, file.gaps_mm
     assert (gaps_mm is not None) == regridded and (not regridded or gaps_mm.max() == np.diff(heights).max())
     np.testing.assert_allclose(volume.voxels[:, 4:-4], centres_mm(volume.grid)[:, 4:-4] @ SLOPE, atol=1.6)
+
+
+def test_a_regridded_scan_is_written_once_and_again_if_it_is_lost(tmp_path):
+    write_series(tmp_path / "in", np.outer([0, 2, 4, 8, 10, 12, 13, 15, 17], [0, 0, 1]))
+    job, path = Job(tmp_path / "in", tmp_path / "out"), tmp_path / "out/scan.nii.gz"
+    Case(job).results.save()
+    written_ns, content = path.stat().st_mtime_ns, path.read_bytes()
+    Case(job).results.save()
+    assert path.stat().st_mtime_ns == written_ns
+    path.unlink()
+    Case(job).results.save()
+    assert path.read_bytes() == content
 
 
 @pytest.mark.parametrize(

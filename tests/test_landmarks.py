@@ -15,6 +15,7 @@ from cmf_common.landmark_files import read_labelled_landmarks, read_landmarks, w
 from cmf_common.landmark_list import STANDARD
 from cmf_common.landmarks import GROUPS, MIRROR, NAMES, Landmark, Status
 from cmf_common.markups import write_landmark_markups
+from cmf_common.shape_model import ShapeModel
 from cmf_common.training.losses import HeatmapLoss
 from cmfkit.bundles import BUNDLES_DIR
 from cmfkit.simulator.examples import Population
@@ -87,11 +88,14 @@ def test_csv_is_in_the_frame_that_it_declares(tmp_path, text):
 
 
 @needs_data
-def test_ali_cbcts_files():
+def test_ali_cbcts_files_are_read_and_that_real_person_fits_the_shape_model():
     files = (DATA / "formats/slicer").glob("ali_*")
     points = {name: one.position_mm for file in files for name, one in read_labelled_landmarks(file, STANDARD).items()}
     assert {"Pg", "Fz-L", "U1E-R", "L3T-L", "RMA-L"} <= set(points) and points["RMA-L"][1] < points["RP-L"][1]
     assert all(points[name][0] > points[name[:-1] + "R"][0] for name in points if name.endswith("-L"))
+    shape = ShapeModel.read(BUNDLES_DIR / "skull_coarse_jsd/models/shape.npz")
+    misfits_mm = np.array([*shape.misfits_mm(points, 1.5, 12).values()])  # it knows only simulated people
+    assert len(misfits_mm) == 24 and misfits_mm.max() < 12 and (misfits_mm < 5).sum() >= 22
 
 
 @pytest.mark.parametrize("seed", range(4))

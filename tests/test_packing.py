@@ -15,6 +15,7 @@ import onnx.reference
 import pytest
 import torch
 from conftest import ROOT, cmfkit, summary_of
+from layouts import phantom, save
 from monai import bundle as monai_bundle
 from packaging.requirements import Requirement
 
@@ -151,14 +152,15 @@ def test_the_training_configs_have_the_required_properties(name, simulated, tmp_
     ).check_properties()
 
 
-def test_a_users_own_weights_travel_with_their_preset(python, simulated, tmp_path):
+def test_a_users_own_weights_travel_with_their_preset(python, tmp_path):
+    save(phantom(0).scan, tmp_path / "scan.nii")
     notes = Notes("ian_segmentation", ["paper.json"], {"width": 2, "spacing_mm": 3.0, "patch": 32})
     save_weights(PadUNet(1, 1, 2, True, 32, "zeros"), tmp_path / "run/model.pt", notes)
     assert cmfkit("pack", "--weights", tmp_path / "run", "-o", tmp_path / "zips") == 0
     (packed,) = (tmp_path / "zips").glob("*.zip")
     zipfile.ZipFile(packed).extractall(tmp_path)
     assert "not the shipped weights" in (tmp_path / "ian_segmentation/docs/README.md").read_text()
-    options = ["--image", simulated / "scan.nii.gz", "--output_dir", tmp_path / "out"]
+    options = ["--image", tmp_path / "scan.nii", "--output_dir", tmp_path / "out"]
     done = python(
         "-m", "monai.bundle", "run", "--config_file", tmp_path / "ian_segmentation/configs/inference.json", *options
     )

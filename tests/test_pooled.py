@@ -12,6 +12,7 @@ from cmfkit.chain import load_runner
 from cmfkit.pooled.__main__ import main
 from cmfkit.pooled.learner import Learner
 from cmfkit.pooled.variation import Warp, regraded
+from cmfkit.simulator import anatomy
 from cmfkit.train import Training
 
 SHAPE = (40, 32, 56)
@@ -73,7 +74,8 @@ def test_a_learner_lowers_its_loss_and_waits_when_its_pool_is_stale(tmp_path):
     assert learner.steps > 40 and learner.loss < 0.8 * first
 
 
-def test_a_run_changes_only_its_stage_and_is_never_overwritten(tmp_path):
+def test_a_run_changes_only_its_stage_and_is_never_overwritten(tmp_path, monkeypatch):
+    monkeypatch.setattr(anatomy, "entries", lambda folder, entries=anatomy.entries: entries(folder)[:5])
     words = ["close_up", "-o", str(tmp_path / "run"), "--seconds=0.01", "--batch-size=1", "--pool-size=4"]
     main(words)
     result = tmp_path / "run/skull_coarse_jsd/model.pt"

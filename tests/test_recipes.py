@@ -7,8 +7,10 @@ import pytest
 from conftest import cmfkit, curve
 from layouts import phantom, save_maxillo
 
+from cmf_common.grid import Grid
 from cmf_common.landmark_files import read_landmarks
 from cmf_common.results import sha256
+from cmf_common.scans import read_volume, write_nifti
 from cmf_common.training import folders
 from cmf_common.weights import landmarks_of
 
@@ -49,20 +51,25 @@ def test_the_canal_recipe_fine_tunes_the_shipped_weights(maxillo, tmp_path, read
     assert read_in_training == {"P0", "P1", "P3"}
     assert len(list(tmp_path.glob("*/straightened/weights.pt"))) == 2
     assert (tmp_path / "ian_segmentation/test/ian_segmentation_summary.csv").exists()
-    assert cmfkit("run", tmp_path / "data/P2/scan.nii", "-o", tmp_path / "out", "--weights", tmp_path) == 0
+    options = ["-o", tmp_path / "out", "--weights", tmp_path, "--no-report"]
+    assert cmfkit("run", tmp_path / "data/P2/scan.nii", *options) == 0
     used = json.loads((tmp_path / "out/scan/summary.json").read_text())["stages"]["ian_segmentation"]
     assert used["weights_sha256"] == sha256(tmp_path / "ian_segmentation/model.pt")
 
 
 @pytest.fixture(scope="module")
-def clinic(tmp_path_factory):
-    """Three faces with bones and a few landmarks, one of which is the clinic's own."""
+def clinic(simulated, tmp_path_factory):
+    """Three scans with bones and a few landmarks, one of which is the clinic's own."""
     root = tmp_path_factory.mktemp("clinic")
-    assert cmfkit("simulate", "-o", root, "--count", 3, "--spacing", 1.5, "--field", "head") == 0
-    for case in root.iterdir():
-        kept = ("name,", "N,", "Me,", "Go-", "ION-", "Gn,", "Pog',", "L0,", "U0,", "L3T-")
-        lines = [line for line in (case / "landmarks.csv").read_text().splitlines() if line.startswith(kept)]
+    kept = ("name,", "N,", "Me,", "Go-", "ION-", "Gn,", "Pog',", "L0,", "U0,", "L3T-")
+    lines = [line for line in (simulated / "landmarks.csv").read_text().splitlines() if line.startswith(kept)]
+    volumes = {name: read_volume(simulated / name) for name in ("scan.nii.gz", "bones.nii.gz")}
+    for number, spacing_mm in enumerate((1.5, 1.6, 1.7)):
+        (case := root / f"simulated_{number}").mkdir()
         (case / "landmarks.csv").write_text("\n".join(lines).replace("Gn,", "Chin tip,"))
+        for name, volume in volumes.items():
+            grid = Grid.covering(volume.grid.box.grown(-2), spacing_mm)
+            write_nifti(volume.resampled(grid, nearest=True), case / name)
     (root / "landmark_list.csv").write_text(
         "name,group,mirror\n"
         + "".join(f"{name},,\n" for name in ("N", "Me", "Go-L", "Go-R", "ION-L", "ION-R"))

@@ -4,6 +4,7 @@ import pytest
 from cmf_common.errors import InputError
 from cmf_common.grid import Grid
 from cmf_common.jobs import list_jobs
+from cmf_common.landmarks import Landmark, Status
 from cmf_common.results import Results
 from cmf_common.volume import Volume
 
@@ -72,3 +73,32 @@ def test_a_dataset_is_paired_with_its_tracings(tmp_path):
         ("p1", "P1.fcsv"),
         ("p10", "p10.mrk.json"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("made", "change", "standing"),
+    [
+        ("bones canal", None, 2),
+        ("bones", None, 1),
+        ("bones tube", None, 1),
+        ("bones canal tube", None, 1),  # its canal is the tube's
+        ("canal bones", None, 0),
+        ("other canal", None, 0),
+        ("bones canal", "edited", 0),
+        ("bones canal", "removed", 0),
+        ("bones tube", "edited as the tracing", 1),
+    ],
+)
+def test_stored_stages_stand_only_while_nothing_under_them_changed(tmp_path, made, change, standing):
+    results, path = Results(tmp_path / "case", "scan"), tmp_path / "case/landmarks.csv"
+    results.put_landmarks({"N": Landmark((1, 2, 3), 1, Status.FOUND)})
+    results.summary["stages"] = {name: {"key": name} for name in made.split()}
+    results.save()
+    if change == "removed":
+        path.unlink()
+    elif change:
+        path.write_text(path.read_text() + "\n")
+    results = Results(tmp_path / "case", "scan", inputs=[path] * (change == "edited as the tracing"))
+    assert results.resume({"bones": "bones", "canal": "canal"}) == standing
+    assert list(results.summary["stages"]) == ["bones", "canal"][:standing]
+    assert bool(results.landmarks()) == bool(standing)

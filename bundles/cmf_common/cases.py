@@ -41,7 +41,7 @@ class Case:
         digest = hashlib.sha256(self.volume.voxels.ravel("F").data)
         digest.update((self.grid.affine.round(3) + 0.0).tobytes())
         self.results = Results(job.folder, digest.hexdigest(), file.sides_assumed, job.tracings)
-        if self.gaps_mm is not None:
+        if self.gaps_mm is not None and not self.results.stored("scan.nii.gz"):
             self.results.put_volume("scan.nii.gz", self.volume)
 
     @property

@@ -55,13 +55,27 @@ class Results:
 
     def complete(self, keys: dict[str, str]) -> bool:
         """Whether just these stages made the stored results, in this order, and all their files are there."""
-        made = [(name, stage.get("key")) for name, stage in self.summary.get("stages", {}).items()]
-        return made == list(keys.items()) and all(map(self._stored, self.summary.get("files", {})))
+        return self._made() == list(keys.items()) and all(map(self.stored, self.summary.get("files", {})))
 
-    def start_afresh(self) -> None:
+    def resume(self, keys: dict[str, str]) -> int:
+        """Prepare for these stages, and give how many of the first need not run again: all, all but the last, or none.
+
+        The last must replace whatever later stages have stored, as each canal bundle does.
+        """
+        intact = all(
+            self._is_input(name) or (self.stored(name) and not self.edited(name))
+            for name in self.summary.get("files", {})
+        )
         self.outdate()
-        self.summary.pop("stages", None)
-        self._landmarks = {}
+        made, wanted = self._made(), list(keys.items())
+        kept = wanted if made == wanted else wanted[:-1]
+        if not intact or made[: len(kept)] != kept:
+            kept, self._landmarks = [], {}
+        self.summary["stages"] = {name: self.summary["stages"][name] for name, _ in kept}
+        return len(kept)
+
+    def _made(self) -> list[tuple[str, str | None]]:
+        return [(name, stage.get("key")) for name, stage in self.summary.get("stages", {}).items()]
 
     def outdate(self) -> None:
         """Drop all that was derived from the labels, which a bundle is about to change."""
@@ -79,14 +93,14 @@ class Results:
     def volume(self, name: str) -> Volume | None:
         if name in self._volumes:
             return self._volumes[name]()
-        return read_volume(self.folder / name) if self._stored(name) else None
+        return read_volume(self.folder / name) if self.stored(name) else None
 
     def put_volume(self, name: str, volume: Volume | Callable[[], Volume]) -> None:
         """A function is only called if no later stage replaces the volume."""
         self._volumes[name] = volume if callable(volume) else lambda: volume
 
     def landmarks(self) -> Landmarks | None:
-        if self._landmarks is None and self._stored("landmarks.csv"):
+        if self._landmarks is None and self.stored("landmarks.csv"):
             return read_landmarks(self.folder / "landmarks.csv", None)
         return self._landmarks
 
@@ -145,11 +159,11 @@ class Results:
 
     def _changes(self) -> dict[str, Writer | None]:
         """Each file to write, or with None to remove. Only a file that cmfkit wrote is ever removed."""
-        given = {name for name in (*self._files, *self._volumes) if (self.folder / name).resolve() in self._inputs}
+        given = set(filter(self._is_input, (*self._files, *self._volumes)))
         if clash := given & self._volumes.keys():
             raise InputError(f"{self.folder / min(clash)}: is this run's tracing and its result too; give a copy of it")
         changes = {
-            name: write for name, write in self._files.items() if (write or self._stored(name)) and name not in given
+            name: write for name, write in self._files.items() if (write or self.stored(name)) and name not in given
         }
         changes |= {name: partial(self._write_volume, name) for name in self._volumes}
         if self._landmarks is not None:
@@ -157,9 +171,13 @@ class Results:
             changes["landmarks.mrk.json"] = partial(write_landmark_markups, self._landmarks)
         return changes
 
-    def _stored(self, name: str) -> bool:
+    def stored(self, name: str) -> bool:
+        """Whether an earlier run wrote this file, and it is still there."""
         inside = (self.folder / name).resolve().is_relative_to(self.folder.resolve())
         return inside and name in self.summary.get("files", {}) and (self.folder / name).exists()
+
+    def _is_input(self, name: str) -> bool:
+        return (self.folder / name).resolve() in self._inputs
 
     def _write_volume(self, name: str, path: Path) -> None:
         write_nifti(self._volumes[name](), path)

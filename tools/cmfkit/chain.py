@@ -41,23 +41,21 @@ class Chain:
             runner_at(roots.get(name, BUNDLES_DIR / name), weights.get(name), settings or {}) for name in bundles
         ]
 
-    def process(self, case: Case, on_stage: OnStage = lambda job, stage: None) -> None:
+    def process(self, case: Case, on_stage: OnStage = lambda job, stage: None, first: int = 0) -> None:
         if self.traced:
             _ = case.tracing  # a bad tracing fails before the work, not after it
-        for runner in self.runners:
+        for runner in self.runners[first:]:
             on_stage(case.job, runner.name)
             runner.process(case)
             _release_freed_memory()
 
     def finish(self, case: Case, derived: Derived, on_stage: OnStage = lambda job, stage: None) -> bool:
-        """Make all of a case's results, or return False if this very chain has stored them before."""
-        stages: list[Runner | Derived] = [*self.runners, derived]
-        keys = {stage.name: stage.key(case.job) for stage in stages}
-        if case.results.complete(keys) and derived.stored(case.results):
+        """Make what a case's results lack, or return False if this very chain has stored them all before."""
+        keys = {runner.name: runner.key(case.job) for runner in self.runners}
+        if case.results.complete(keys | {derived.name: derived.key(case.job)}) and derived.stored(case.results):
             return False
         derived.check(case.job)
-        case.results.start_afresh()
-        self.process(case, on_stage)
+        self.process(case, on_stage, case.results.resume(keys))
         on_stage(case.job, "measuring and writing")
         derived.process(case)
         return True
