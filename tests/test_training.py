@@ -90,7 +90,7 @@ def test_a_killed_run_resumes_to_the_same_weights(dataset, tmp_path, capsys):
     assert curve(tmp_path / "killed/canal") == curve(tmp_path / "whole/canal")
 
 
-def test_simulated_scans_resume_too_and_the_loss_falls(tmp_path, monkeypatch):
+def test_simulated_scans_resume_too_and_the_loss_falls(tmp_path, monkeypatch, capsys):
     def save_and_copy(checkpoint):
         save(checkpoint)
         if not (tmp_path / "resumed").exists():
@@ -105,6 +105,9 @@ def test_simulated_scans_resume_too_and_the_loss_falls(tmp_path, monkeypatch):
     first, last = curve(tmp_path / "whole/surface")
     assert last < first and same(*(weights(tmp_path / name / "surface/weights.pt") for name in ("whole", "resumed")))
     assert not (tmp_path / "whole/model.pt").exists()  # the thin-bone network is still untrained
+    options = ["--stage", "surface", "--from-scratch", "--fold"]  # but that run has seen the left-out head
+    assert cmfkit("train", "bone_refinement", "-o", tmp_path / "whole", *options) == 1
+    assert "of a run with other fold" in capsys.readouterr().err
 
 
 def test_two_ranks_see_other_patches_and_hold_the_same_weights(dataset, tmp_path):

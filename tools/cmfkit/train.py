@@ -45,10 +45,14 @@ POPULATIONS = {
 class Mixture(Sequence):
     """Simulated examples, with every `period`th one real. `cut_share` of those are cut to a small field."""
 
-    simulated: Sequence
+    simulated: Population
     real: Sequence
     period: int = 3
     cut_share: float = 0.35
+
+    @property
+    def fold(self) -> bool:
+        return self.simulated.fold
 
     def __len__(self) -> int:
         return len(self.simulated)

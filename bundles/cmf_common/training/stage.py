@@ -126,6 +126,7 @@ class Stage:
             self.trainer.amp, self.trainer.scaler = True, torch.GradScaler()  # type: ignore[assignment]
         run = {
             "data": getattr(self.patches.data, "identity", "simulated"),
+            "fold": getattr(self.patches.data, "fold", False),
             "seed": self.patches.seed,
             "settings": repr([self.notes.overlays, self.notes.settings, self.notes.landmarks.names()]),
             "starting weights": self.start and sha256(self.start),
