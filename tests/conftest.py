@@ -109,19 +109,29 @@ def once(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def simulated(once):
-    """A case folder with a simulated head of a left-out mandible, cut down to where its landmarks are."""
+def whole_head(once):
+    """A case folder with a simulated head of a left-out mandible."""
 
     def make(folder):
         options = ["--split", "validation", "--field", "head", "--spacing", 0.7, "--seed", 1]
         assert cmfkit("simulate", "-o", folder, *options) == 0
-        points_mm = positions(read_landmarks(folder / "simulated_0001/landmarks.csv"))
+
+    return once("whole", make) / "simulated_0001"
+
+
+@pytest.fixture(scope="session")
+def simulated(whole_head, once):
+    """That case, cut down to where its landmarks are."""
+
+    def make(folder):
+        shutil.copytree(whole_head, folder / whole_head.name)
+        points_mm = positions(read_landmarks(whole_head / "landmarks.csv"))
         for path in folder.glob("*/*.nii.gz"):
             whole = read_volume(path)
             around = Box.around(points_mm[np.isfinite(points_mm[:, 0])]).grown(12)
             write_nifti(whole.cropped(whole.grid.window(around)), path)
 
-    return once("simulated", make) / "simulated_0001"
+    return once("simulated", make) / whole_head.name
 
 
 @pytest.fixture(scope="session")

@@ -60,9 +60,10 @@ def same_sides(first, second, least_dice):
     return min(dice(back == side, plain.voxels == side) for side in (1, 2)) > least_dice
 
 
-def test_an_oblique_copy_gives_the_same_patient(simulated, chain_result, tmp_path):
+def test_an_oblique_copy_gives_the_same_patient(whole_head, tmp_path):
+    plain = run(whole_head / "scan.nii.gz", tmp_path, report=False).folder
     scan, turn = (
-        read_volume(simulated / "scan.nii.gz"),
+        read_volume(whole_head / "scan.nii.gz"),
         Rotation.from_euler("xyz", [9, -6, 20], degrees=True).as_matrix(),
     )
     upright = Grid.covering(
@@ -71,14 +72,11 @@ def test_an_oblique_copy_gives_the_same_patient(simulated, chain_result, tmp_pat
     oblique = upright.moved(nibabel.affines.from_matvec(turn))
     write_nifti(scan.resampled(oblique, fill=int(scan.voxels[0, 0, 0])), tmp_path / "oblique.nii")
     assert cmfkit("run", tmp_path / "oblique.nii", "-o", tmp_path, "--no-report") == 0
-    errors = np.concatenate([landmark_errors(tmp_path / "oblique", chain_result, group) for group in GROUPS])
-    plain, turned = (
-        np.array([points[name].status == "found" for group in GROUPS.values() for name in group])
-        for points in (read_landmarks(folder / "landmarks.csv") for folder in (chain_result, tmp_path / "oblique"))
-    )
-    assert turned[plain].mean() > 0.9
-    assert errors[plain & turned].max() < 0.5  # an uncertain point can have two peaks, between which resampling tips it
-    assert np.nanpercentile(errors, 95) < 0.5 and same_sides(tmp_path / "oblique", chain_result, 0.7)
+    errors = np.concatenate([landmark_errors(tmp_path / "oblique", plain, group) for group in GROUPS])
+    points = read_landmarks(plain / "landmarks.csv")
+    found = [points[name].status == "found" for group in GROUPS.values() for name in group]
+    assert errors[found].max() < 0.5  # an uncertain point can have two peaks, between which resampling tips it
+    assert np.nanpercentile(errors, 95) < 0.5 and same_sides(tmp_path / "oblique", plain, 0.7)
 
 
 def test_a_tracing_of_one_side_is_expanded(simulated, chain_result, tmp_path):
